@@ -1,0 +1,197 @@
+// Package filter chooses functions with the syntax of Linux's
+// set_ftrace_filter.
+//
+//	name        that function
+//	read*       a glob, with *, ? and […]
+//	!pat        takes back what earlier patterns chose
+//	pat:mod:m   only in the modules or libraries that the glob m matches
+//	pat:mod:!m  everywhere else
+//	7           the seventh site
+//
+// Later patterns override earlier ones. A C++ or Rust function answers to its
+// symbol, to its demangled name, and to that without parameters and template
+// arguments.
+package filter
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/ktext/ktext/internal/names"
+	"github.com/ktext/ktext/target"
+)
+
+// The limits of a filter. Every function is compared with every glob, while
+// plain names are looked up.
+const (
+	MaxPatterns   = 1 << 20
+	MaxGlobs      = 1 << 12
+	MaxPatternLen = 1 << 14
+)
+
+// Filter is a list of patterns. It remembers which of them have matched, and so
+// is not safe for concurrent use.
+type Filter struct {
+	patterns []pattern
+	// These hold indexes of patterns. A glob is in byName too, so that
+	// operator[] and main.F[...] can be written as they are.
+	byName  map[string][]int
+	byIndex map[int][]int
+	globs   []int
+}
+
+// New parses patterns.
+func New(patterns ...string) (*Filter, error) {
+	if len(patterns) > MaxPatterns {
+		return nil, errorf("more than %d patterns; use globs", MaxPatterns)
+	}
+	f := &Filter{byName: map[string][]int{}, byIndex: map[int][]int{}}
+	for i, text := range patterns {
+		p, err := parsePattern(text)
+		if err != nil {
+			return nil, err
+		}
+		f.patterns = append(f.patterns, p)
+		if p.index != 0 {
+			f.byIndex[p.index] = append(f.byIndex[p.index], i)
+			continue
+		}
+		f.byName[p.name] = append(f.byName[p.name], i)
+		if p.isGlob() {
+			f.globs = append(f.globs, i)
+		}
+	}
+	if len(f.globs) > MaxGlobs {
+		return nil, errorf("more than %d patterns have wildcards; use plain names or wider globs", MaxGlobs)
+	}
+	return f, nil
+}
+
+// Verdict is what a filter says about a function.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Unmentioned Verdict = iota
+	Added
+	Removed
+)
+
+// Judge returns what the last pattern that matches a function does with it.
+// index is the number of its site, from 1, or 0 if it has none.
+func (f *Filter) Judge(module string, fn *target.Func, index int) Verdict {
+	if len(f.patterns) == 0 {
+		return Unmentioned
+	}
+	last := -1
+	hit := func(i int) {
+		if p := &f.patterns[i]; p.inModule(module) {
+			p.matched, last = true, max(last, i)
+		}
+	}
+	try := func(name string) {
+		for _, i := range f.byName[name] {
+			hit(i)
+		}
+		for _, i := range f.globs {
+			if p := &f.patterns[i]; (i > last || !p.matched) && glob(p.name, name) {
+				hit(i)
+			}
+		}
+	}
+	trySpellings := func(name string) {
+		try(name)
+		// Demangling is slow, and cannot change a verdict of the only pattern.
+		if names.Mangled(name) && (last < 0 || len(f.patterns) > 1) {
+			try(names.Short(name))
+			try(names.Demangle(name))
+		}
+	}
+	for _, i := range f.byIndex[index] {
+		hit(i)
+	}
+	trySpellings(fn.Name)
+	for _, alias := range fn.Aliases {
+		trySpellings(alias)
+	}
+	switch {
+	case last < 0:
+		return Unmentioned
+	case f.patterns[last].remove:
+		return Removed
+	}
+	return Added
+}
+
+// Subtracts reports whether the filter is empty or starts with a !pat, and so
+// starts from a default choice and not from nothing.
+func (f *Filter) Subtracts() bool { return len(f.patterns) == 0 || f.patterns[0].remove }
+
+// Match is [Filter.Judge] for a default choice of every function.
+func (f *Filter) Match(module string, fn *target.Func, index int) bool {
+	v := f.Judge(module, fn, index)
+	return v == Added || v == Unmentioned && f.Subtracts()
+}
+
+// Reaches reports whether any pattern could add a function of a module.
+func (f *Filter) Reaches(module string) bool {
+	return slices.ContainsFunc(f.patterns, func(p pattern) bool { return !p.remove && p.inModule(module) })
+}
+
+// Check fails, suggesting near names, if a pattern has matched none of the
+// functions that the filter has judged, which were those of objects.
+func (f *Filter) Check(objects ...target.Object) error { return f.check(objects, false) }
+
+// CheckLoaded is [Filter.Check] for a target that may load more modules: a
+// pattern for a module that is not among objects waits for it.
+func (f *Filter) CheckLoaded(objects ...target.Object) error { return f.check(objects, true) }
+
+func (f *Filter) check(objects []target.Object, mayLoad bool) error {
+	for _, p := range f.patterns {
+		if p.matched {
+			continue
+		}
+		within := slices.DeleteFunc(slices.Clone(objects), func(o target.Object) bool { return !p.inModule(o.Name()) })
+		switch {
+		case p.index != 0:
+			return errorf("there is no site number %d", p.index)
+		case len(within) == 0 && p.module != "" && mayLoad:
+			continue
+		case len(within) == 0 && p.module != "":
+			var modules []string
+			for _, o := range objects {
+				modules = append(modules, o.Name())
+			}
+			return errorf("no module matches %q%s", p.text, names.Suggest(p.module, slices.Values(modules)))
+		}
+		for name := range funcNames(within) {
+			if name == p.name {
+				return errorf("%q has no call site of its own", p.name)
+			}
+		}
+		hint := names.Suggest(strings.Trim(p.name, "*"), funcNames(within))
+		if hint == "" {
+			hint = "; check the spelling, or use a glob such as '*name*'"
+		}
+		return errorf("no function matches %q%s", p.text, hint)
+	}
+	return nil
+}
+
+func funcNames(objects []target.Object) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, o := range objects {
+			for _, fn := range o.Funcs() {
+				if !yield(fn.Name) {
+					return
+				}
+				for _, alias := range fn.Aliases {
+					if !yield(alias) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
