@@ -1,0 +1,12 @@
+// Package all lists the backends that come with ktext.
+package all
+
+import (
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/arch/x86"
+)
+
+// Backends returns every backend, in a new slice that the caller may add to.
+func Backends() []arch.Backend {
+	return []arch.Backend{x86.Backend{}}
+}
