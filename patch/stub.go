@@ -1,0 +1,310 @@
+package patch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ktext/ktext/arch"
+)
+
+const (
+	// stubAlign suits the addresses that stubs hold as data.
+	stubAlign = 8
+	// maxStubs is far more than the largest PLT.
+	maxStubs = 64 << 20
+	// maxStub is more than any stub needs.
+	maxStub = 256
+)
+
+// stubKey says what a built stub is good for.
+type stubKey struct {
+	to   arch.Callee
+	form *arch.Form
+	site uint64 // only if the form has OwnStub
+}
+
+// rooms is what a patcher remembers of a module's Room. A stub is never taken
+// away, since a thread may be in it.
+type rooms struct {
+	next  []uint64 // the first free address of each
+	built map[stubKey][]arch.Code
+	left  []arch.Code // stubs that an earlier patcher built
+}
+
+// linker finds and builds the stubs of one module for one commit.
+type linker struct {
+	*commit
+	mod      *Module
+	kept     *rooms
+	next     []uint64
+	built    map[stubKey][]arch.Code
+	existing map[uint64][]uint64 // the stubs of mod.Stubs, by where they lead
+	checked  map[uint64]bool     // built stubs that were seen to be intact
+}
+
+// resolve fills in the bytes of a change that may involve stubs.
+func (c *commit) resolve(in *indirect, found []byte) error {
+	if err := c.resolveFrom(in, found); err != nil {
+		return err
+	}
+	s, to := &in.site, in.to
+	if !c.p.needsStub(in.mod, s, &to) {
+		err := c.p.backend.Encode(c.after(in.edit), *s, to)
+		if err == nil {
+			return nil
+		}
+		if to.Kind != arch.Calling || !errors.Is(err, arch.ErrReach) {
+			return siteError(s, err)
+		}
+	}
+	l, err := c.linker(in)
+	if err != nil {
+		return err
+	}
+	if l == nil {
+		return siteError(s, fmt.Errorf("%#x is %w without a stub: add a module that has the site and room for one", to.Target, arch.ErrReach))
+	}
+	calls := func(stub uint64) bool {
+		to.Target = stub
+		return c.p.backend.Encode(c.after(in.edit), in.site, to) == nil
+	}
+	if ok, err := l.find(in.site, in.to.Target, calls); ok || err != nil {
+		return err
+	}
+	return l.build(in.site, in.to.Target, calls)
+}
+
+// resolveFrom checks that found is the site in its from state, by any route.
+func (c *commit) resolveFrom(in *indirect, found []byte) error {
+	var expected []byte
+	is := func(st arch.State) bool {
+		want := c.before(in.edit)
+		if c.p.backend.Encode(want, in.site, st) != nil {
+			return false
+		}
+		same := bytes.Equal(want, found)
+		if !same && expected == nil {
+			expected = slices.Clone(want)
+		}
+		return same
+	}
+	from := in.from
+	if is(from) {
+		return nil
+	}
+	if from.Kind != arch.Calling {
+		return c.p.fail(ErrMismatch, in.addr, expected, found, nil)
+	}
+	if from.Target != 0 && from.Target == in.site.Profiler && is(arch.State{Kind: arch.Compiled}) {
+		return nil
+	}
+	l, err := c.linker(in)
+	if err != nil {
+		return err
+	}
+	if l != nil {
+		ok, err := l.find(in.site, in.from.Target, func(stub uint64) bool {
+			from.Target = stub
+			return is(from)
+		})
+		if ok || err != nil {
+			return err
+		}
+	}
+	return c.p.fail(ErrMismatch, in.addr, expected, found, fmt.Errorf("the site does not call %#x", in.from.Target))
+}
+
+// linker returns the linker of the site's module, or nil if it has no module.
+func (c *commit) linker(in *indirect) (*linker, error) {
+	mod := in.mod
+	if mod == nil {
+		mod = c.p.modules.Load().find(in.site.Addr)
+	}
+	if l := c.links[mod]; l != nil || mod == nil {
+		return l, nil
+	}
+	l := &linker{commit: c, mod: mod, built: map[stubKey][]arch.Code{}, existing: map[uint64][]uint64{}, checked: map[uint64]bool{}}
+	for _, r := range mod.Stubs {
+		if err := l.scan(r); err != nil {
+			return nil, err
+		}
+	}
+	if l.kept = c.p.rooms[mod]; l.kept == nil {
+		if err := l.surveyRooms(); err != nil {
+			return nil, err
+		}
+	}
+	l.next = slices.Clone(l.kept.next)
+	if c.links == nil {
+		c.links = map[*Module]*linker{}
+	}
+	c.links[mod] = l
+	return l, nil
+}
+
+func (l *linker) load(addr, n uint64) (arch.Code, error) {
+	code := arch.Code{Addr: addr, Bytes: make([]byte, n)}
+	if err := l.p.text.Read(addr, code.Bytes); err != nil {
+		return code, l.p.fail(ErrRead, addr, nil, nil, fmt.Errorf("stubs of module %q: %w", l.mod.Name, err))
+	}
+	return code, nil
+}
+
+// scan notes where each stub in r leads.
+func (l *linker) scan(r arch.Range) error {
+	if r.Len() == 0 {
+		return nil
+	}
+	if r.Len() > maxStubs {
+		return fmt.Errorf("module %q: %#x to %#x is too large to be stubs", l.mod.Name, r.Start, r.End)
+	}
+	code, err := l.load(r.Start, r.Len())
+	if err != nil {
+		return err
+	}
+	info := l.p.backend.Info()
+	for off := uint64(0); off < r.Len(); {
+		at := r.Start + off
+		lead, ok := l.p.backend.Follow(code, at, l.mod.TOC)
+		if !ok {
+			off += uint64(max(info.Align, 1))
+			continue
+		}
+		off += uint64(max(lead.Size, 1))
+		if lead.Slot {
+			// A text may well lack the data that a slot is in.
+			var slot [8]byte
+			if l.p.text.Read(lead.Addr, slot[:]) != nil {
+				continue
+			}
+			lead.Addr = info.ByteOrder.Uint64(slot[:])
+		}
+		l.existing[lead.Addr] = append(l.existing[lead.Addr], at)
+	}
+	return nil
+}
+
+// surveyRooms steps over the stubs that an earlier patcher left, which sites
+// may still be calling.
+func (l *linker) surveyRooms() error {
+	l.kept = &rooms{built: map[stubKey][]arch.Code{}}
+	for _, r := range l.mod.Room {
+		at := alignStub(r.Start)
+		for r.Contains(at) {
+			code, err := l.load(at, min(r.End-at, maxStub))
+			if err != nil {
+				return err
+			}
+			lead, ok := l.p.backend.Follow(code, at, l.mod.TOC)
+			if !ok || lead.Size <= 0 {
+				break
+			}
+			l.kept.left = append(l.kept.left, code)
+			at = alignStub(at + uint64(lead.Size))
+		}
+		l.kept.next = append(l.kept.next, at)
+	}
+	return nil
+}
+
+func alignStub(addr uint64) uint64 { return (addr + stubAlign - 1) &^ (stubAlign - 1) }
+
+func (l *linker) key(s arch.Site, target uint64) stubKey {
+	key := stubKey{to: arch.Callee{Addr: target, TOC: l.p.modules.Load().toc(target)}, form: s.Form}
+	if l.mod.Range.Contains(target) {
+		key.to.TOC = l.mod.TOC
+	}
+	if s.Form.OwnStub {
+		key.site = s.Addr
+	}
+	return key
+}
+
+// find offers use each stub that takes s to target, until it accepts one.
+func (l *linker) find(s arch.Site, target uint64, use func(stub uint64) bool) (bool, error) {
+	key := l.key(s, target)
+	if !s.Form.OwnStub && slices.ContainsFunc(l.existing[target], use) {
+		return true, nil
+	}
+	for _, stub := range l.built[key] {
+		if use(stub.Addr) {
+			return true, nil
+		}
+	}
+	for _, stub := range l.kept.built[key] {
+		if use(stub.Addr) {
+			return true, l.check(stub)
+		}
+	}
+	for _, stub := range l.kept.left {
+		code, err := l.p.backend.AppendStub(nil, stub.Addr, s, l.mod.TOC, key.to)
+		if err == nil && bytes.HasPrefix(stub.Bytes, code) && use(stub.Addr) {
+			stub.Bytes = code
+			l.kept.built[key] = append(l.kept.built[key], stub)
+			return true, l.check(stub)
+		}
+	}
+	return false, nil
+}
+
+// check verifies that a stub from an earlier commit is still there.
+func (l *linker) check(stub arch.Code) error {
+	if l.checked[stub.Addr] {
+		return nil
+	}
+	found, err := l.load(stub.Addr, uint64(len(stub.Bytes)))
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(found.Bytes, stub.Bytes) {
+		return l.p.fail(ErrMismatch, stub.Addr, stub.Bytes, found.Bytes, errors.New("a stub has been overwritten"))
+	}
+	l.checked[stub.Addr] = true
+	return nil
+}
+
+// build adds a stub in the first room that has space and that use accepts.
+func (l *linker) build(s arch.Site, target uint64, use func(stub uint64) bool) error {
+	key := l.key(s, target)
+	for i, r := range l.mod.Room {
+		at := l.next[i]
+		if !r.Contains(at) || !use(at) {
+			continue
+		}
+		code, err := l.p.backend.AppendStub(nil, at, s, l.mod.TOC, key.to)
+		if err != nil && !errors.Is(err, arch.ErrReach) {
+			return siteError(&s, err)
+		}
+		if err != nil || uint64(len(code)) > r.End-at {
+			continue
+		}
+		old, err := l.load(at, uint64(len(code)))
+		if err != nil {
+			return err
+		}
+		e := l.reserve(at, len(code))
+		copy(l.before(e), old.Bytes)
+		copy(l.after(e), code)
+		l.stubs = append(l.stubs, e)
+		l.built[key] = append(l.built[key], arch.Code{Addr: at, Bytes: code})
+		l.next[i] = alignStub(e.end())
+		return nil
+	}
+	return siteError(&s, fmt.Errorf("%#x is %w without a stub, and module %q has neither one that leads there nor room for one near the site", target, arch.ErrReach, l.mod.Name))
+}
+
+// keepStubs records the stubs that the commit wrote.
+func (c *commit) keepStubs() {
+	for mod, l := range c.links {
+		l.kept.next = l.next
+		for key, stubs := range l.built {
+			l.kept.built[key] = append(l.kept.built[key], stubs...)
+		}
+		if c.p.rooms == nil {
+			c.p.rooms = map[*Module]*rooms{}
+		}
+		c.p.rooms[mod] = l.kept
+	}
+}
