@@ -40,18 +40,29 @@ func (c *commit) takeSteps() *mishap {
 		if c.phases&(1<<phase) == 0 {
 			continue
 		}
-		for i := range c.steps {
-			if s := &c.steps[i]; s.Phase == phase {
-				if err := c.p.text.Write(s.Addr, s.Bytes[:s.Len]); err != nil {
-					return c.retreat(phase, i, err)
-				}
-			}
+		if i, err := c.takePhase(phase); err != nil {
+			return c.retreat(phase, i, err)
 		}
 		if err := c.sync(); err != nil {
 			return c.retreat(phase, len(c.steps)-1, err)
 		}
 	}
 	return nil
+}
+
+// takePhase returns the index of the step that failed, if one did.
+func (c *commit) takePhase(phase uint8) (int, error) {
+	if seg, ok := c.p.text.(*Segment); ok {
+		return 0, seg.storePhase(c.steps, phase)
+	}
+	for i := range c.steps {
+		if s := &c.steps[i]; s.Phase == phase {
+			if err := c.p.text.Write(s.Addr, s.Bytes[:s.Len]); err != nil {
+				return i, err
+			}
+		}
+	}
+	return 0, nil
 }
 
 // retreat takes back the steps up to and including c.steps[last] of a phase.
