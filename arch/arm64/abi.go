@@ -1,0 +1,68 @@
+package arm64
+
+import (
+	"strconv"
+
+	"github.com/ktext/ktext/arch"
+)
+
+// The registers that follow x0 to x30 and sp.
+const (
+	regPC    = 32
+	regFlags = 33
+)
+
+var abi = arch.ABI{
+	Regs:   registers(),
+	PC:     regPC,
+	SP:     arch.Reg(sp),
+	Link:   arch.Reg(lr),
+	TOC:    arch.NoReg,
+	Callee: arch.NoReg,
+
+	Args:    []arch.Reg{0, 1, 2, 3, 4, 5, 6, 7},
+	Result:  0,
+	RedZone: redZone,
+
+	GoArgs: []arch.Reg{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+	GoG:    28,
+
+	Trap: []byte{0x00, 0x00, 0x20, 0xd4}, // brk #0
+	Jump: arch.Branch{Len: 4, Reach: 1<<27 - 4},
+
+	System: arch.SystemABI{
+		Insn:     le.AppendUint32(nil, svc0),
+		Number:   arch.Reg(x8),
+		Args:     [6]arch.Reg{0, 1, 2, 3, 4, 5},
+		Result:   0,
+		ErrorReg: arch.NoReg,
+		Numbers: arch.Syscalls{
+			Mmap: 222, Munmap: 215, Mprotect: 226, Madvise: 233,
+			MemfdCreate: 279, Ftruncate: 46, Openat: 56, Close: 57,
+			Getpid: 172, Gettid: 178, Futex: 98, SchedYield: 124,
+		},
+	},
+}
+
+// redZone is there for Go, which keeps its caller's frame pointer just below
+// the stack pointer. C keeps nothing there.
+const redZone = 16
+
+// registers lists them in the order that GDB, ptrace and DWARF share.
+func registers() []arch.RegInfo {
+	regs := make([]arch.RegInfo, regFlags+1)
+	for i := range regs {
+		regs[i] = arch.RegInfo{Names: []string{"x" + strconv.Itoa(i)}, GDB: i, GDBSize: 8, DWARF: i, Ptrace: i}
+	}
+	regs[fp].Names = []string{"x29", "fp"}
+	regs[lr].Names = []string{"x30", "lr"}
+	regs[sp].Names = []string{"sp"}
+	regs[regPC].Names = []string{"pc"}
+	// Emitted code sees and sets only NZCV, the top four of its 32 bits.
+	flags := &regs[regFlags]
+	flags.Names, flags.GDBSize, flags.DWARF = []string{"cpsr", "pstate", "nzcv"}, 4, -1
+	return regs
+}
+
+// ABI implements [arch.Prober].
+func (Backend) ABI() *arch.ABI { return &abi }

@@ -1,0 +1,69 @@
+package arm64
+
+import "github.com/ktext/ktext/arch"
+
+// A wrapper's frame, from the stack pointer up.
+const (
+	wrapRegs    = 16               // after the frame record: x0 to x19
+	wrapStatus  = wrapRegs + 20*8  // NZCV and FPSR
+	wrapVectors = wrapStatus + 2*8 // q0 to q31
+	wrapSize    = wrapVectors + 32*16
+)
+
+// AppendWrapper implements [arch.Wrapper]. The wrapper keeps more than the
+// base procedure call standard asks, for the sake of nested functions (x18)
+// and of the vector standard. Of SVE registers it keeps the low 128 bits.
+func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, to arch.Callee) ([]byte, error) {
+	if form != patchable && form != patchableOps && form != patchableOpsBTI && form != mcount {
+		return dst, errForm
+	}
+	a := assemble(dst, at)
+	a.emit(btiC) // a stub comes here by br x16
+	a.addImm(sp, sp, -wrapSize)
+	a.emit(pair(opSTP, fp, lr, 0))
+	a.wrapperRegs(opSTP)
+	a.emit(opMRS|sysNZCV|x16, opMRS|sysFPSR|x17, pair(opSTP, x16, x17, wrapStatus))
+
+	a.addImm(x0, lr, -4)
+	if form == mcount {
+		// gcc passes the return address in x0, but clang does not. Both have
+		// it in the frame record, perhaps signed.
+		a.emit(single(opLDR, lr, fp, 8), xpaclri)
+		a.move(x0+1, lr)
+	} else {
+		a.move(x0+1, x9)
+	}
+	a.addImm(fp, sp, 0)
+	if imm26.reaches(a.pc, to.Addr) {
+		a.branch(opBL, imm26, to.Addr)
+	} else {
+		a.fail(checkAligned(to.Addr))
+		here := a.pc
+		a.emit(opADR | x16)
+		a.constant(x17, to.Addr-here)
+		a.emit(threeReg(opADD, x16, x16, x17), opBLR|x16<<5)
+	}
+
+	a.emit(pair(opLDP, x16, x17, wrapStatus), opMSR|sysNZCV|x16, opMSR|sysFPSR|x17)
+	a.wrapperRegs(opLDP)
+	back := lr
+	if form != mcount {
+		a.move(lr, x9)
+		back = x9
+	}
+	a.emit(pair(opLDP, fp, back, 0))
+	a.addImm(sp, sp, wrapSize)
+	a.emit(opRET | back<<5)
+	return a.finish()
+}
+
+// wrapperRegs stores or loads the general and vector registers of the frame.
+func (a *assembler) wrapperRegs(op uint32) {
+	for r := x0; r < 20; r += 2 {
+		a.emit(pair(op, r, r+1, wrapRegs+8*int(r)))
+	}
+	for q := reg(0); q < 32; q += 2 {
+		// With the V bit set, the offset counts in units twice as large.
+		a.emit(pair(op|1<<26, q, q+1, (wrapVectors+16*int(q))/2))
+	}
+}
