@@ -97,8 +97,7 @@ type Space interface {
 
 	// Alloc borrows zeroed memory. A forked space inherits what its parent had.
 	Alloc(r Request) (Region, error)
-	// Free takes a region out of this space. Its Local view stays valid until
-	// the target is closed.
+	// Free takes a region out of this space, and leaves its Local view.
 	Free(r Region) error
 
 	// Call runs a function that does not block on one thread, and returns its
@@ -134,6 +133,8 @@ type Region struct {
 	// Local is Shared memory as mapped in this process, or nil if it can only
 	// be read through the space.
 	Local []byte
+	// Unmap, unless nil, ends the Local view. The borrower calls it once.
+	Unmap func()
 }
 
 // Thread is a stopped thread, or a CPU of a kernel. It is valid until it runs.
@@ -163,8 +164,9 @@ type Observer interface {
 	// instruction caused it. It is not called for traps that were ours.
 	Signal(t Thread, fault bool)
 
-	// ThreadStarted comes before t first runs, while its creator is stopped.
-	ThreadStarted(t Thread)
+	// ThreadStarted comes before t first runs. creator is the stopped thread
+	// that made it, or nil after an exec or if that thread has died.
+	ThreadStarted(t, creator Thread)
 	// ThreadEnded says that a thread has left s, by its end or by an exec.
 	ThreadEnded(s Space, id int)
 
@@ -182,7 +184,8 @@ type Observer interface {
 	Closing() error
 }
 
-// Breaker is a Space that sets traps without a change to its text.
+// Breaker is a Space that sets traps without a change to its text. Its threads
+// step over such a trap as if it were not there.
 type Breaker interface {
 	SetTrap(addr uint64) error
 	ClearTrap(addr uint64) error
