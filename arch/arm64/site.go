@@ -103,6 +103,9 @@ func siteOfEntry(text arch.Code, q arch.Query) arch.Site {
 		if s := pairOfFunc(text, fn); s.Form != nil && (entry == s.Addr-4 || allNops(text, entry, fn)) {
 			return s
 		}
+		if entry == fn-4 {
+			return arch.Site{} // callers would skip the mov
+		}
 	}
 
 	// The function has no symbol, or is known only by its unwind entry, which
