@@ -1,0 +1,272 @@
+package image
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/cursor"
+	"github.com/ktext/ktext/target"
+)
+
+// unnamedPrefix and an address in hex name a function that has no symbol.
+const unnamedPrefix = "sub_"
+
+// Funcs returns the functions in order of address: those that have a symbol,
+// and those that only .eh_frame knows.
+func (f *File) Funcs() []target.Func { return f.funcs.get(f, f.findFuncs) }
+
+// FuncAt returns the function that contains addr, or nil.
+func (f *File) FuncAt(addr uint64) *target.Func {
+	funcs := f.Funcs()
+	if i := target.FuncAt(funcs, addr); i >= 0 {
+		return &funcs[i]
+	}
+	return nil
+}
+
+// funcFinder merges symbols and frame descriptions, both in order of address.
+type funcFinder struct {
+	*File
+	tables []symbolTable
+	frames *frameReader
+	funcs  []target.Func
+	// section and frame are the last to start at or before the current address.
+	section *Section
+	frame   frame
+	init    bool
+	stubs   bool
+	// sizedEnd is the furthest that a function of known size has reached.
+	sizedEnd uint64
+	names    []funcName
+}
+
+type funcName struct {
+	symbol
+	text string
+	old  bool
+}
+
+func (f *File) findFuncs() []target.Func {
+	x := funcFinder{File: f, tables: f.tables(), frames: f.frameReader()}
+	symbols := x.codeSymbols()
+	frames := make([]keyed, 0, len(x.frames.Bytes)/20)
+	for at, fr := range x.frames.all() {
+		frames = append(frames, keyed{fr.Start, uint32(at)})
+	}
+	frames = sortKeyed(frames)
+
+	x.funcs = make([]target.Func, 0, max(len(symbols), len(frames))+16)
+	for len(symbols)+len(frames) > 0 {
+		addr := ^uint64(0)
+		if len(symbols) > 0 {
+			addr = symbols[0].addr
+		}
+		for ; len(frames) > 0 && frames[0].addr <= addr; frames = frames[1:] {
+			addr = frames[0].addr
+			c := cursor.At(x.frames.Bytes, uint64(frames[0].ref), f.order)
+			x.frames.read(&c, &x.frame)
+		}
+		x.names = x.names[:0]
+		for ; len(symbols) > 0 && symbols[0].addr == addr; symbols = symbols[1:] {
+			ti, i := symbolRef(symbols[0].ref).split()
+			name, old := x.tables[ti].name(i)
+			x.names = append(x.names, funcName{x.tables[ti].at(i), name, old})
+		}
+		x.add(addr)
+	}
+	if i := target.FuncAt(x.funcs, f.Entry()); i >= 0 && f.entry != 0 && x.funcs[i].Start == f.Entry() {
+		x.funcs[i].Traits |= target.Fragment
+	}
+	f.markGo(x.funcs)
+	return x.funcs
+}
+
+// codeSymbols returns the symbols that may start a function, sorted.
+func (x *funcFinder) codeSymbols() []keyed {
+	n := 0
+	for ti := range x.tables {
+		n += x.tables[ti].len()
+	}
+	keys := make([]keyed, 0, n)
+	var text arch.Range
+	for ti := range x.tables {
+		t := &x.tables[ti]
+		for i := range t.len() {
+			s := t.at(i)
+			if !s.defined() || s.kind() == elf.STT_OBJECT || s.kind() == elf.STT_NOTYPE && s.size == 0 && s.bind() == elf.STB_LOCAL {
+				continue
+			}
+			addr := x.codeAddr(s.addr)
+			if !text.Contains(addr) {
+				section := x.textAt(addr)
+				if section == nil {
+					continue
+				}
+				text = section.Range()
+			}
+			keys = append(keys, keyed{addr, uint32(refTo(ti, i))})
+		}
+	}
+	return sortKeyed(keys)
+}
+
+// enter finds the section for addr, and reports whether it holds functions.
+func (x *funcFinder) enter(addr uint64) bool {
+	if x.section == nil || !x.section.Range().Contains(addr) {
+		if x.section = x.textAt(addr); x.section == nil {
+			return false
+		}
+		name := x.section.Name
+		x.init = x.kind != Program && (strings.HasPrefix(name, ".init") || x.kind == Kernel && name == ".exit.text")
+		x.stubs = strings.HasPrefix(name, ".plt") || name == ".iplt" || name == ".glink"
+	}
+	return !x.stubs
+}
+
+// add adds the function at addr, if there is one. x.names has its symbols.
+func (x *funcFinder) add(addr uint64) {
+	if !x.enter(addr) {
+		return
+	}
+	framed := x.frame.Start == addr && x.frame.cie != nil
+	bounds := false
+	x.names = slices.DeleteFunc(x.names, func(n funcName) bool {
+		if n.text == "" || x.isMarker(n.text) {
+			bounds = true
+			return true
+		}
+		// A bare label may be data, unless something else shows it to be code.
+		return !n.isFunc() && !framed && (x.kind == Program || n.size == 0)
+	})
+	if len(x.names) == 0 && (!framed || addr < x.sizedEnd || x.isStub(addr)) {
+		if bounds && addr >= x.sizedEnd {
+			x.endLast(addr)
+		}
+		return
+	}
+
+	fn := target.Func{Range: arch.Range{Start: addr, End: addr}}
+	other := x.name(&fn)
+	if fn.End == addr && x.frame.Contains(addr) {
+		fn.End = x.frame.End
+	}
+	limit := x.section.Range().End
+	if fn.End == addr && addr >= x.sizedEnd {
+		fn.End = limit // until the next one starts
+	} else {
+		// One that starts inside another takes over the rest of it.
+		x.sizedEnd = min(max(x.sizedEnd, fn.End), limit)
+		fn.End = x.sizedEnd
+	}
+	if x.frame.Contains(addr) && x.frame.cie != nil && !x.frame.called(addr, x.order) {
+		fn.Traits |= target.Fragment
+	}
+	if x.init {
+		fn.Traits |= target.Init
+	}
+	if x.info.LocalEntry != nil {
+		if local := x.info.LocalEntry(other, x.section.code().At(addr, int(fn.Len()))); uint64(local) < fn.Len() {
+			fn.Local = uint8(local)
+		}
+	}
+	x.endLast(addr)
+	x.funcs = append(x.funcs, fn)
+}
+
+func (x *funcFinder) endLast(addr uint64) {
+	if n := len(x.funcs); n > 0 {
+		x.funcs[n-1].End = min(x.funcs[n-1].End, addr)
+	}
+}
+
+// name gives fn the names and size of its symbols, and returns their st_other.
+func (x *funcFinder) name(fn *target.Func) (other byte) {
+	if len(x.names) == 0 {
+		var buf [32]byte
+		fn.Name = string(strconv.AppendUint(append(buf[:0], unnamedPrefix...), fn.Start, 16))
+		return 0
+	}
+	if x.info.Descriptors {
+		for i := range x.names {
+			x.names[i].text = strings.TrimPrefix(x.names[i].text, ".")
+		}
+	}
+	if len(x.names) > 1 {
+		slices.SortFunc(x.names, func(a, b funcName) int { return cmp.Or(strings.Compare(a.text, b.text), x.prefer(a, b)) })
+		x.names = slices.CompactFunc(x.names, func(a, b funcName) bool { return a.text == b.text })
+		slices.SortStableFunc(x.names, x.prefer)
+		for _, n := range x.names[1:] {
+			fn.Aliases = append(fn.Aliases, n.text)
+		}
+	}
+	first := &x.names[0]
+	fn.Name = first.text
+	for i := range x.names {
+		// Old compilers give a descriptor's symbol the size of the descriptor.
+		if n := &x.names[i]; n.addr == fn.Start || n.size != 3*wordSize {
+			fn.End = max(fn.End, fn.Start+min(n.size, x.section.Range().End-fn.Start))
+		}
+	}
+	if isFragment(fn.Name) || x.kind != Program && !first.isFunc() {
+		fn.Traits |= target.Fragment
+	}
+	return first.other
+}
+
+// prefer orders a function's names. For a kernel, it agrees with kallsyms.
+func (x *funcFinder) prefer(a, b funcName) int {
+	rank := func(n funcName) (r int) {
+		underscores := len(n.text) - len(strings.TrimLeft(n.text, "_"))
+		for _, worse := range []bool{
+			!n.isFunc(), n.size == 0, n.old,
+			x.kind == Program && n.bind() == elf.STB_LOCAL,
+			x.kind != Program && n.bind() == elf.STB_WEAK,
+		} {
+			if r <<= 1; worse {
+				r++
+			}
+		}
+		return r<<8 | min(underscores, 0xff)
+	}
+	return cmp.Compare(rank(a), rank(b))
+}
+
+// isMarker reports whether a symbol only claims to be a function: the padding
+// before one of Linux's, or a boundary in Go's text.
+func (f *File) isMarker(name string) bool {
+	if f.kind != Program {
+		return strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_")
+	}
+	switch name {
+	case "runtime.text", "runtime.etext", "go:buildid", "go.buildid", "go:textfipsstart", "go:textfipsend":
+		return true
+	}
+	return false
+}
+
+// isFragment reports whether a name is that of code which is not called.
+func isFragment(name string) bool {
+	switch name {
+	case "_start", "_dl_start_user", "__restore_rt", "__kernel_rt_sigreturn", "__kernel_sigtramp_rt64", "__vdso_rt_sigreturn":
+		return true
+	}
+	dot := strings.IndexByte(name, '.')
+	if dot < 0 {
+		return false
+	}
+	return strings.HasSuffix(strings.TrimRight(name[dot:], ".0123456789"), ".cold")
+}
+
+// isStub reports whether unnamed code is a linker's stub. Those for an ABI
+// with a TOC lie among the functions, and have frame descriptions.
+func (f *File) isStub(addr uint64) bool {
+	if f.info.TOCBias == 0 {
+		return false
+	}
+	_, ok := f.backend.Follow(f.textAt(addr).code(), addr, f.TOC())
+	return ok
+}

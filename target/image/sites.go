@@ -1,0 +1,248 @@
+package image
+
+import (
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"slices"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/target"
+)
+
+// maxSiteOffset is the furthest into its function that a site is, unless it
+// follows the prologue. It is the widest of Linux's limits.
+const maxSiteOffset = 16
+
+// maxLeadIn is the furthest before its function that a table's entry may point.
+const maxLeadIn = 256
+
+type siteList struct {
+	sites, orphans []target.Site
+	err            error
+}
+
+// Sites returns the call sites in order of address, as the file has them. They
+// come from its site table, or if it has none, from decoding its functions.
+func (f *File) Sites() ([]target.Site, error) {
+	list := f.sites.get(f, f.findSites)
+	if err := cmp.Or(f.Err(), list.err); err != nil {
+		return nil, err
+	}
+	return list.sites, nil
+}
+
+// Orphans returns the sites of a kernel or module that [File.Sites] leaves out
+// because they belong to no function: those of weak functions that were
+// overridden. They never run, but Linux initialises them.
+func (f *File) Orphans() []target.Site { return f.sites.get(f, f.findSites).orphans }
+
+func isSiteTable(s *Section) bool {
+	return s.Name == "__mcount_loc" || s.Name == "__patchable_function_entries"
+}
+
+// siteTables returns where the file lists its sites.
+func (f *File) siteTables() (tables []arch.Range) {
+	if f.kind == Kernel {
+		if t := (arch.Range{Start: f.symbolAddr("__start_mcount_loc"), End: f.symbolAddr("__stop_mcount_loc")}); t.Start != 0 {
+			return []arch.Range{t}
+		}
+	}
+	for _, s := range f.loaded {
+		if n := len(tables); isSiteTable(s) && n > 0 && tables[n-1].End == s.Addr {
+			tables[n-1].End += s.Size
+		} else if isSiteTable(s) {
+			tables = append(tables, s.Range())
+		}
+	}
+	return tables
+}
+
+// siteFinder recognises a file's sites.
+type siteFinder struct {
+	*File
+	funcs   []target.Func
+	query   arch.Query
+	section *Section
+	siteList
+}
+
+func (f *File) findSites() siteList {
+	x := siteFinder{File: f, funcs: f.Funcs(), query: arch.Query{Module: f.kind == Module, IsProfiler: f.profilerTest()}}
+	var err error
+	if s := f.Section(".text"); s != nil && s.Type == elf.SHT_NOBITS {
+		err = fmt.Errorf("holds only debug information; name the file that it belongs to")
+	} else if tables := f.siteTables(); tables != nil {
+		err = x.readTables(tables)
+	} else {
+		x.decodeFuncs()
+	}
+	if err != nil {
+		return siteList{err: &fileError{f.path, err}}
+	}
+	byAddr := func(a, b target.Site) int { return cmp.Compare(a.Addr, b.Addr) }
+	if !slices.IsSortedFunc(x.sites, byAddr) {
+		slices.SortFunc(x.sites, byAddr)
+	}
+	x.sites = slices.CompactFunc(x.sites, func(a, b target.Site) bool { return a.Addr == b.Addr })
+	return x.siteList
+}
+
+// inText moves to the executable section that has addr, if one does.
+func (x *siteFinder) inText(addr uint64) bool {
+	if x.section == nil || !x.section.Range().Contains(addr) {
+		x.section = x.textAt(addr)
+	}
+	return x.section != nil
+}
+
+func (x *siteFinder) recognize(entry uint64, fn arch.Range) (target.Site, bool) {
+	x.query.Entry, x.query.Func = entry, fn
+	site, state, ok := x.backend.Recognize(x.section.code(), x.query)
+	return target.Site{Site: site, State: state}, ok
+}
+
+func (x *siteFinder) decodeFuncs() {
+	for i := range x.funcs {
+		fn := &x.funcs[i]
+		if fn.Traits&(target.Go|target.GoAsm|target.Fragment) != 0 || !x.inText(fn.Start) {
+			continue
+		}
+		// With no table to vouch for it, a call is a site only if it traces.
+		site, ok := x.recognize(0, fn.Range)
+		if ok && (site.State.Kind != arch.Calling || x.isAdded(site.State.Target)) {
+			if x.sites == nil {
+				x.sites = make([]target.Site, 0, len(x.funcs)-i)
+			}
+			site.Func = fn.Start
+			x.sites = append(x.sites, site)
+		}
+	}
+}
+
+func (x *siteFinder) readTables(tables []arch.Range) error {
+	var entries []keyed
+	for _, t := range tables {
+		words := x.Words(t)
+		if words == nil && t.Len() > 0 {
+			return damaged("its site table at %#x lies outside it", t.Start)
+		}
+		entries = slices.Grow(entries, len(words))
+		for _, addr := range words {
+			if addr != 0 { // padding, or a function that the linker dropped
+				entries = append(entries, keyed{addr: addr})
+			}
+		}
+	}
+	x.sites = make([]target.Site, 0, len(entries))
+	funcs := x.funcs
+	for _, e := range sortKeyed(entries) {
+		if !x.inText(e.addr) {
+			return damaged("its site table points to %#x, outside its text", e.addr)
+		}
+		for len(funcs) > 0 && funcs[0].End <= e.addr {
+			funcs = funcs[1:]
+		}
+		x.addEntry(e.addr, funcs[:min(2, len(funcs))])
+	}
+	if len(entries) > 0 && len(x.sites)+len(x.orphans) == 0 {
+		return fmt.Errorf("none of the %d entries in its site table, such as %#x, has room for a call; see docs/images.md for the compiler options",
+			len(entries), entries[0].addr)
+	}
+	return nil
+}
+
+// addEntry adds the site for a table's entry, which lies in or before one of near.
+func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
+	for i := range near {
+		fn := &near[i]
+		if fn.Start > entry && fn.Start-entry > maxLeadIn {
+			break
+		}
+		site, ok := x.recognize(entry, fn.Range)
+		if ok && fn.Contains(site.Addr) && (x.kind == Program || site.Form.Late || site.Addr-fn.Start <= maxSiteOffset) {
+			site.Func = fn.Start
+			x.sites = append(x.sites, site)
+			return
+		}
+	}
+	if site, ok := x.recognize(entry, arch.Range{}); ok && x.kind == Program {
+		x.sites = append(x.sites, site)
+	} else if ok {
+		x.orphans = append(x.orphans, site)
+	}
+}
+
+func compareStart(fn target.Func, addr uint64) int { return cmp.Compare(fn.Start, addr) }
+
+// profilerTest returns [arch.Query.IsProfiler], or nil if the file has no profiler.
+func (f *File) profilerTest() func(addr uint64) bool {
+	known := map[uint64]bool{}
+	imported := false
+	for _, t := range f.tables() {
+		for _, name := range f.info.Profilers {
+			t.scan(name, func(i int) bool {
+				if found, _ := t.name(i); found != name {
+					return true
+				}
+				switch s := t.at(i); {
+				case s.defined():
+					addr := f.codeAddr(s.addr)
+					known[addr] = true
+					if fn := f.FuncAt(addr); fn != nil {
+						known[addr+uint64(fn.Local)] = true
+					}
+				case f.kind == Module:
+					known[f.importAddr(i)], known[f.standIn(i)] = true, true
+				}
+				imported = true
+				return true
+			})
+		}
+	}
+	if !imported {
+		return nil
+	}
+	if f.kind == Program {
+		for x := range f.fixups(everywhere) {
+			if x.name != "" && slices.Contains(f.info.Profilers, x.name) || x.value != 0 && known[x.value] {
+				known[x.place] = true
+			}
+		}
+	}
+	var last uint64
+	return func(addr uint64) bool {
+		if addr == last && addr != 0 {
+			return true
+		}
+		is, ok := known[addr]
+		if !ok {
+			is = f.leadsTo(addr, known)
+			known[addr] = is
+		}
+		if is {
+			last = addr
+		}
+		return is
+	}
+}
+
+// leadsTo reports whether addr is a stub or slot for one of the known addresses.
+func (f *File) leadsTo(addr uint64, known map[uint64]bool) bool {
+	for range 3 { // a stub to a stub to a slot
+		s := f.SectionAt(addr)
+		if s == nil {
+			return false
+		}
+		if !s.Executable() {
+			slot := s.code().At(addr, wordSize)
+			return slot != nil && known[f.codeAddr(f.order.U64(slot))]
+		}
+		lead, ok := f.backend.Follow(s.code(), addr, f.TOC())
+		if !ok || known[lead.Addr] {
+			return ok
+		}
+		addr = lead.Addr
+	}
+	return false
+}
