@@ -64,7 +64,7 @@ type File struct {
 	toc         lazy[uint64]
 	goTable     lazy[*goTable]
 	funcs       lazy[[]target.Func]
-	sites       lazy[siteList]
+	found       lazy[siteList]
 	entries     lazy[[]uint64]
 	text, data  lazy[[]arch.Code]
 	edits       edits

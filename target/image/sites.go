@@ -25,7 +25,7 @@ type siteList struct {
 // Sites returns the call sites in order of address, as the file has them. They
 // come from its site table, or if it has none, from decoding its functions.
 func (f *File) Sites() ([]target.Site, error) {
-	list := f.sites.get(f, f.findSites)
+	list := f.found.get(f, f.findSites)
 	if err := cmp.Or(f.Err(), list.err); err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func (f *File) Sites() ([]target.Site, error) {
 // Orphans returns the sites of a kernel or module that [File.Sites] leaves out
 // because they belong to no function: those of weak functions that were
 // overridden. They never run, but Linux initialises them.
-func (f *File) Orphans() []target.Site { return f.sites.get(f, f.findSites).orphans }
+func (f *File) Orphans() []target.Site { return f.found.get(f, f.findSites).orphans }
 
 func isSiteTable(s *Section) bool {
 	return s.Name == "__mcount_loc" || s.Name == "__patchable_function_entries"
