@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/agent"
 	"github.com/ktext/ktext/target"
 )
 
@@ -12,7 +13,7 @@ import (
 var ErrRefused = errors.New("cannot probe")
 
 // MaxTag is the largest tag of a hook whose action has a [Sink].
-const MaxTag = 1<<24 - 1
+const MaxTag = agent.MaxTag
 
 // Hook runs an action before an instruction of an object, in every space that
 // has the object now or loads it later. Its fields do not change while it is
@@ -26,9 +27,11 @@ type Hook struct {
 	Tag   uint32
 	Flags Flags
 
-	counter  uint32 // 1 + index of its counter, once it has one
-	handler  uint32 // 1 + index among the engine's handlers, once it has one
 	attached bool
+	slot     uint32 // 1 + its index among counters or handlers, once it has one
+	fn       int32  // its function
+	order    int64  // its rank among the hooks on an instruction
+	at       uint64 // the instruction that it stands on; see planner.settle
 	placed   atomic.Pointer[placement]
 	missed   atomic.Uint64
 }
@@ -97,8 +100,9 @@ type Handler struct {
 // Hit is a thread at a hook. It is valid until the handler returns.
 type Hit struct {
 	Hook *Hook
-	// Regs may be changed. PC is the hook's address, or in a post handler the
-	// next instruction.
+	// Regs may be changed, but PC and SP only by a pre handler that returns
+	// true, or a post handler. PC is the hook's address, or in a post handler
+	// the next instruction.
 	Regs  arch.Regs
 	Space target.Space
 	// Bias is that of the hook's module in Space.
@@ -136,72 +140,25 @@ func (*Mark) action()     {}
 func (*Record) action()   {}
 func (*Redirect) action() {}
 
-// Value is a register or constant, followed by loads. The loads run in the
-// target, so they must be ones that cannot fault, such as of stack slots.
-type Value struct {
-	// Reg is not the PC. If it is arch.NoReg, the value starts as Const.
-	Reg   arch.Reg
-	Const uint64
-	// Each load adds its offset to the value and reads 64 bits there.
-	Loads []int32
-}
-
-// Test holds if the low Bits bits of a value, taken as signed or not, compare
-// with Operand as Op says. An action runs when all of its tests hold.
-type Test struct {
-	Value   Value
-	Bits    uint8
-	Signed  bool
-	Op      Comparison
-	Operand uint64
-}
-
-// Comparison is the operator of a [Test].
-type Comparison uint8
+// The types that actions are made of; see package agent.
+type (
+	Value      = agent.Value
+	Test       = agent.Test
+	Comparison = agent.Comparison
+	Sink       = agent.Sink
+	ThreadID   = agent.ThreadID
+	Event      = agent.Event
+)
 
 // The comparisons.
 const (
-	Equal Comparison = iota
-	NotEqual
-	Less
-	LessOrEqual
-	Greater
-	GreaterOrEqual
+	Equal          = agent.Equal
+	NotEqual       = agent.NotEqual
+	Less           = agent.Less
+	LessOrEqual    = agent.LessOrEqual
+	Greater        = agent.Greater
+	GreaterOrEqual = agent.GreaterOrEqual
 )
 
-// Sink takes what hooks record. Calls come one at a time, and in order for
-// each thread. Their slices are valid until they return, and are untrusted: a
-// target can write anything there, even during the call. A slow sink makes
-// the target wait. Sinks are comparable, and do not call the engine.
-type Sink interface {
-	// Marks takes the hits of [Mark] hooks.
-	Marks(t ThreadID, marks []Event)
-	// Record takes one hit of a [Record] hook.
-	Record(t ThreadID, e Event, values []uint64)
-	// ThreadEnded follows the last event of a thread that ended or execed.
-	ThreadEnded(t ThreadID)
-	// Idle says that there are no more events for the moment.
-	Idle()
-}
-
-// ThreadID names the thread of some events.
-type ThreadID struct{ PID, TID int }
-
-// Event is a hit as the target wrote it.
-type Event struct {
-	// Ticks is a reading of the target's [target.Clock].
-	Ticks uint64
-	// word holds the sink's number, the tag, and then 32 bits of the stack pointer.
-	word uint64
-}
-
 // NewEvent returns an event, for tests of sinks.
-func NewEvent(ticks uint64, tag, sp uint32) Event {
-	return Event{ticks, uint64(sp)<<32 | uint64(tag&MaxTag)}
-}
-
-// Tag returns the hook's tag.
-func (e Event) Tag() uint32 { return uint32(e.word) & MaxTag }
-
-// SP returns the low 32 bits of the stack pointer.
-func (e Event) SP() uint32 { return uint32(e.word >> 32) }
+func NewEvent(ticks uint64, tag, sp uint32) Event { return agent.NewEvent(ticks, tag, sp) }

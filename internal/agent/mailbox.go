@@ -1,0 +1,81 @@
+package agent
+
+import "github.com/ktext/ktext/arch"
+
+// A mailbox carries a thread's registers to a handler and back.
+const (
+	mailState    = 0  // 32 bits, and a futex
+	mailAsleep   = 4  // 32 bits: the thread needs a wake
+	mailArg      = 8  // the routine's argument
+	mailReturnTo = 16 // see Call.ReturnTo
+	mailRegs     = 24
+	mailboxSize  = 512
+)
+
+// The states of a mailbox.
+const (
+	mailIdle = iota
+	mailPosted
+	mailDone
+	mailChanged // done, and the thread must take its registers back
+)
+
+// fillMailbox stores the argument and the registers. It uses t0.
+func (b *builder) fillMailbox(box arch.Temp) {
+	abi := b.emitter.ABI()
+	for reg := range arch.Reg(len(abi.Regs)) {
+		if reg != abi.PC {
+			b.value(t0, Value{Reg: reg})
+			b.store(t0, box, mailRegs+8*int(reg))
+		}
+	}
+	b.op(arch.OpArg, t0)
+	b.store(t0, box, mailArg)
+}
+
+// readAnswer acts on the state in t0, and leaves in t1 where to return, or zero.
+func (b *builder) readAnswer(box arch.Temp) {
+	abi, done := b.emitter.ABI(), b.label()
+	b.constant(t1, 0)
+	b.imm(arch.OpAddImm, t0, t0, -mailDone)
+	b.ifZero(t0, done)
+	for reg := range arch.Reg(len(abi.Regs)) {
+		if reg != abi.PC && reg != abi.SP {
+			b.load(t0, box, mailRegs+8*int(reg))
+			b.add(arch.Op{Code: arch.OpSet, A: t0, Reg: reg})
+		}
+	}
+	b.load(t1, box, mailReturnTo)
+	b.place(done)
+}
+
+// returnAsAnswered follows readAnswer.
+func (b *builder) returnAsAnswered(plain label) {
+	b.ifZero(t1, plain)
+	b.op(arch.OpReturnTo, t1)
+}
+
+// answer runs the handler for a filled mailbox, and returns its next state.
+func (c *Config) answer(box memory, call *Call) uint32 {
+	abi := c.Emitter.ABI()
+	words := box.words(mailArg, 2+len(abi.Regs))
+	regs := words[2:]
+	for i, v := range regs {
+		call.Regs[i] = box.order(v)
+	}
+	call.Arg, call.ReturnTo = uint32(box.order(words[0])), 0
+	c.Handle(call)
+
+	// Writing only what changed leaves the cache lines shared.
+	state := uint32(mailDone)
+	call.Regs[abi.PC] = box.order(regs[abi.PC])
+	for i, was := range regs {
+		if v := box.order(call.Regs[i]); v != was {
+			regs[i], state = v, mailChanged
+		}
+	}
+	if state == mailChanged || call.ReturnTo != 0 {
+		words[1], state = box.order(call.ReturnTo), mailChanged
+	}
+	return state
+}

@@ -1,0 +1,74 @@
+package flow
+
+import "github.com/ktext/ktext/arch"
+
+// Insns appends the instructions of a function, without any data among them.
+// Only those that never run keep the trait [arch.Filler].
+func (m *Map) Insns(dst []arch.Insn, fn int) []arch.Insn {
+	dst, _ = m.decode(dst, m.Funcs[fn].Range, true, false)
+	return dst
+}
+
+// decode sweeps a range, and reports whether all that is reached decodes. With
+// learn set it marks the ways in as it meets them, so that it can tell the data
+// and the code that lie further on.
+func (m *Map) decode(dst []arch.Insn, span arch.Range, reached, learn bool) (_ []arch.Insn, clean bool) {
+	r := m.runAt(span.Start)
+	if r == nil {
+		return dst, false
+	}
+	end := min(span.End, r.End())
+	clean = true
+	for addr := span.Start; addr < end; {
+		marks := r.marks[addr-r.Addr:]
+		reached = reached || marks[0]&jumpedTo != 0
+		in, ok := m.prober.Decode(r.Bytes[addr-r.Addr:end-r.Addr], addr)
+		// What follows a jump is data if its address is taken, and is not an
+		// instruction if it overlaps one.
+		if !ok || !reached && (marks[0]&referenced != 0 || anyMark(marks[1:in.Len], jumpedTo|referenced)) {
+			clean = clean && !reached
+			for addr += m.align; addr < end && r.marks[addr-r.Addr]&jumpedTo == 0; {
+				addr += m.align
+			}
+			reached = false
+			continue
+		}
+		if reached || !in.Is(arch.Filler) {
+			in.Traits &^= arch.Filler
+			reached = in.FallsThrough()
+		}
+		if learn {
+			m.learn(in)
+		}
+		dst = append(dst, in)
+		addr = in.End()
+	}
+	return dst, clean
+}
+
+func anyMark(marks []mark, k mark) bool {
+	for _, have := range marks {
+		if have&k != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// learn marks the ways in that one instruction makes.
+func (m *Map) learn(in arch.Insn) {
+	if in.Target != 0 {
+		m.set(in.Target, jumpedTo)
+	}
+	if in.Ref != 0 {
+		m.set(in.Ref, referenced)
+	}
+	switch {
+	case in.Flow == arch.Call:
+		m.set(in.End(), resumed)
+	case in.Is(arch.SystemCall):
+		// The kernel restarts it by moving the thread back.
+		m.set(in.Addr, resumed)
+		m.set(in.End(), resumed)
+	}
+}
