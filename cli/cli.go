@@ -80,7 +80,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.AddCommand(
-	// One subcommand a line.
+		a.reportCommand(),
 	)
 	return root
 }

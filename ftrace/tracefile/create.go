@@ -1,0 +1,67 @@
+package tracefile
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Create makes a file for a trace that only its owner can read, since names and
+// times say much about a program. A file that is already at path stays until the
+// first write succeeds, so a tracer that fails to start costs nothing. A pipe or
+// device is written to as it is.
+func Create(path string) (io.WriteCloser, error) {
+	if info, err := os.Stat(path); err == nil {
+		// This also finds out whether the file is ours to replace.
+		existing, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return nil, err
+		}
+		if !info.Mode().IsRegular() {
+			return existing, nil
+		}
+		existing.Close()
+		if path, err = filepath.EvalSymlinks(path); err != nil {
+			return nil, err
+		}
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".ktext-*")
+	if err != nil {
+		return nil, named(err, path)
+	}
+	return &replacement{file: file, path: path}, nil
+}
+
+// replacement is a temporary file that takes its real name when it has content.
+type replacement struct {
+	file    *os.File
+	path    string
+	renamed bool
+}
+
+func (r *replacement) Write(p []byte) (int, error) {
+	n, err := r.file.Write(p)
+	if err == nil && !r.renamed {
+		err = os.Rename(r.file.Name(), r.path)
+		r.renamed = err == nil
+	}
+	return n, named(err, r.path)
+}
+
+func (r *replacement) Close() error {
+	err := named(r.file.Close(), r.path)
+	if !r.renamed {
+		return errors.Join(err, os.Remove(r.file.Name()))
+	}
+	return err
+}
+
+// named puts path in the place of the temporary name in an error.
+func named(err error, path string) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		pathErr.Path = path
+	}
+	return err
+}
