@@ -92,3 +92,10 @@ func landingLen(code []byte) int {
 	}
 	return 0
 }
+
+var (
+	_ arch.Emitter     = Backend{}
+	_ arch.Wrapper     = Backend{}
+	_ arch.ShortJumper = Backend{}
+	_ arch.TableReader = Backend{}
+)
