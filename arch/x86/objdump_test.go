@@ -1,6 +1,7 @@
 package x86_test
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -13,15 +14,18 @@ import (
 const libDir = "/usr/lib/x86_64-linux-gnu/"
 
 // notOurFault excuses the places where objdump does not show what a CPU does.
+// All but fwait occur only in the data that libcrypto keeps among its code.
 func notOurFault(l objdump.Line, in arch.Insn) bool {
 	last := l.Text[strings.LastIndexByte(l.Text, ' ')+1:]
 	switch {
 	case strings.HasPrefix(last, "rex"): // a prefix that has no effect gets a line of its own
 		return true
-	case int(in.Len) < l.Len && strings.HasPrefix(l.Text, "f"): // fwait is joined to what follows
-		return in.Len == 1
+	case in.Len == 1: // fwait is joined to what follows
+		return regexp.MustCompile(`(^| )f`).MatchString(l.Text)
+	case in.Len == 0: // REX before VEX is undefined, and makers disagree on jmpw
+		return regexp.MustCompile(`^(rex\S* v|jmpw|callw)`).MatchString(l.Text)
 	}
-	return false
+	return int(in.Len) == l.Len && strings.Contains(l.Text, "%eip") && in.Ref == uint64(uint32(l.Target))
 }
 
 func TestDecodeAgreesWithObjdump(t *testing.T) {
