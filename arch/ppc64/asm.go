@@ -113,8 +113,8 @@ func (a *asm) constant(t reg, v uint64) {
 	}
 }
 
-// offset sets t to s+n, where neither is r0. A large n takes scratch.
-func (a *asm) offset(t, s reg, n int64, scratch reg) {
+// addOffset sets t to s+n, where neither is r0. A large n takes scratch.
+func (a *asm) addOffset(t, s reg, n int64, scratch reg) {
 	switch {
 	case fits(n, 16):
 		a.emit(addi(t, s, n))
@@ -134,9 +134,9 @@ func (a *asm) aim(to arch.Callee) {
 	here := a.pc()
 	a.emit(mfspr(r12, lr), mtspr(lr, r11))
 	if to.TOC != 0 {
-		a.offset(r2, r12, int64(to.TOC-here), r11)
+		a.addOffset(r2, r12, int64(to.TOC-here), r11)
 	}
-	a.offset(r12, r12, int64(to.Addr-here), r11)
+	a.addOffset(r12, r12, int64(to.Addr-here), r11)
 	a.emit(ld(r11, -8, r1), mtspr(ctr, r12))
 }
 

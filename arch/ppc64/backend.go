@@ -153,3 +153,10 @@ func (b *Backend) at(text arch.Code, addr uint64) uint32 {
 
 func (b *Backend) saveTOC() uint32    { return std(r2, b.tocSlot, r1) }
 func (b *Backend) restoreTOC() uint32 { return ld(r2, b.tocSlot, r1) }
+
+var _ interface {
+	arch.Emitter
+	arch.Wrapper
+	arch.TableReader
+	arch.TOCRedirector
+} = (*Backend)(nil)
