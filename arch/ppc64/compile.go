@@ -113,15 +113,15 @@ func (c *compiler) compile(op arch.Op) {
 	// Barrier Instructions"), so an acquire here pairs with a release in the
 	// tracer, and the other way round. A fence needs that case too.
 	case arch.OpLoad:
-		c.access(loads, op)
+		c.access(loads, a, b, op.Imm, op.Size)
 	case arch.OpStore:
-		c.access(stores, op)
+		c.access(stores, a, b, op.Imm, op.Size)
 	case arch.OpLoadAcquire:
-		c.access(loads, op)
+		c.access(loads, a, b, op.Imm, op.Size)
 		c.emit(lwsync)
 	case arch.OpStoreRelease:
 		c.emit(lwsync)
-		c.access(stores, op)
+		c.access(stores, a, b, op.Imm, op.Size)
 	case arch.OpFence:
 		c.emit(hwsync)
 
@@ -150,7 +150,11 @@ func (c *compiler) compile(op arch.Op) {
 	case arch.OpClock:
 		c.emit(mfspr(a, timeBase))
 	case arch.OpThread:
-		c.emit(mr(a, r13))
+		if c.env.Kernel {
+			c.access(loads, a, r13, op.Imm, 8) // the current task, from the paca
+		} else {
+			c.emit(mr(a, r13))
+		}
 
 	case arch.OpSyscall:
 		c.syscall(op.Imm)
@@ -195,14 +199,14 @@ var (
 	stores = &accesses{{opSTB, 215}, {opSTH, 407}, {opSTW, 151}, {opSTD, 149}}
 )
 
-func (c *compiler) access(kind *accesses, op arch.Op) {
-	form := kind[bits.TrailingZeros8(op.Size)]
-	if fits(op.Imm, 16) && (op.Size < 8 || op.Imm%4 == 0) {
-		c.emit(dForm(form.direct, temp(op.A), temp(op.B), op.Imm))
+func (c *compiler) access(kind *accesses, t, base reg, offset int64, size uint8) {
+	form := kind[bits.TrailingZeros8(size)]
+	if fits(offset, 16) && (size < 8 || offset%4 == 0) {
+		c.emit(dForm(form.direct, t, base, offset))
 		return
 	}
-	c.constant(r0, uint64(op.Imm))
-	c.emit(xForm(form.indexed, temp(op.A), temp(op.B), r0))
+	c.constant(r0, uint64(offset))
+	c.emit(xForm(form.indexed, t, base, r0))
 }
 
 func (c *compiler) get(t reg, r arch.Reg) {

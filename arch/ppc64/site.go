@@ -86,7 +86,12 @@ func (b *Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State
 
 // listed finds the site of a table entry, which is a call or a first nop.
 func (b *Backend) listed(text arch.Code, q arch.Query) (uint64, *arch.Form) {
-	addr := max(q.Entry, q.Func.Start) // nops before a function never run
+	addr := q.Entry
+	for ; addr < q.Func.Start; addr += 4 { // nops before a function never run
+		if b.at(text, addr) != nop {
+			return 0, nil
+		}
+	}
 	w, next := b.at(text, addr), b.at(text, addr+4)
 	call := isBranch(w, opBL)
 	if form := b.profileForm(text, addr, q.Func.Start); form != nil && (call || w == nop) {
