@@ -34,6 +34,9 @@ var extensions = []class{
 	{0xffdff800, 0xd71f0800}, // braa, blraa and their B keys
 
 	{0xfff8f01f, 0xd500401f}, // msr to a field of PSTATE; cfinv; smstart
+	{0xfff80000, 0xd5080000}, // at, ic and the other system operations
+	{0x7ff00000, 0x11c00000}, // smax, umin and so on, of an immediate
+	{0x7fe0f000, 0x1ac06000}, // and of registers
 	{0xfffff01f, 0xd503301f}, // barriers
 	{0xffffffc0, 0xd5031000}, // wfet, wfit
 	{0xffe07c10, 0xba000400}, // rmif
