@@ -11,67 +11,68 @@ func (Backend) Decode(code []byte, addr uint64) (arch.Insn, bool) {
 	if len(code) < 4 || addr%4 != 0 {
 		return arch.Insn{}, false
 	}
-	w := le.Uint32(code)
-	in := arch.Insn{Addr: addr, Len: 4}
-	switch {
+	var target, ref uint64
+	var flow arch.Flow
+	var traits arch.Traits
+	switch w := le.Uint32(code); {
 	case w&0x1c000000 == 0x14000000:
-		classifyControl(&in, w)
+		flow, traits, target = classifyControl(w, addr)
 	case isADR(w):
-		in.Ref = adrTarget(w, addr)
+		ref = adrTarget(w, addr)
 	case isLiteral(w):
-		in.Ref = imm19.target(w, addr)
+		ref = imm19.target(w, addr)
 	case w&0x3f800000 == 0x08000000 && w&0x80200000 != 0x00200000:
 		// Load/store exclusive, less casp, which shares its bits.
-		in.Traits = arch.Release
+		traits = arch.Release
 		if w&(1<<22) != 0 {
-			in.Traits = arch.Reserve
+			traits = arch.Reserve
 		}
 	case w == 0:
-		in.Flow, in.Traits = arch.Halt, arch.Filler
+		flow, traits = arch.Halt, arch.Filler
 	case w>>16 == 0: // udf
-		in.Flow = arch.Halt
+		flow = arch.Halt
 	}
-	return in, true
+	return arch.Insn{Addr: addr, Target: target, Ref: ref, Len: 4, Flow: flow, Traits: traits}, true
 }
 
 // classifyControl covers "Branches, Exception Generating and System instructions".
-func classifyControl(in *arch.Insn, w uint32) {
+func classifyControl(w uint32, addr uint64) (_ arch.Flow, _ arch.Traits, target uint64) {
 	switch {
 	case isBL(w):
-		in.Flow, in.Target = arch.Call, imm26.target(w, in.Addr)
+		return arch.Call, 0, imm26.target(w, addr)
 	case isB(w):
-		in.Flow, in.Target = arch.Jump, imm26.target(w, in.Addr)
+		return arch.Jump, 0, imm26.target(w, addr)
 	case w&0xff00000e == opBCond|0xe: // the conditions al and nv always hold
-		in.Flow, in.Target = arch.Jump, imm19.target(w, in.Addr)
+		return arch.Jump, 0, imm19.target(w, addr)
 	case isConditional(w):
-		in.Flow, in.Target, in.Traits = arch.Jump, conditionalField(w).target(w, in.Addr), arch.Conditional
+		return arch.Jump, arch.Conditional, conditionalField(w).target(w, addr)
 
 	case w&0xfe000000 == 0xd6000000: // Unconditional branch (register)
 		switch w >> 21 & 7 {
 		case 0:
-			in.Flow, in.Traits = arch.Jump, arch.Indirect
+			return arch.Jump, arch.Indirect, 0
 		case 1:
-			in.Flow, in.Traits = arch.Call, arch.Indirect
+			return arch.Call, arch.Indirect, 0
 		case 2:
-			in.Flow = arch.Return
-		default: // eret and drps go nowhere that code can tell
-			in.Flow = arch.Halt
+			return arch.Return, 0, 0
 		}
+		return arch.Halt, 0, 0 // eret and drps go nowhere that code can tell
 
 	case w == nop:
-		in.Traits = arch.Nop | arch.Filler
+		return arch.Next, arch.Nop | arch.Filler, 0
 	case isBTI(w), w == paciasp, w == pacibsp:
-		in.Traits = arch.Landing
+		return arch.Next, arch.Landing, 0
 	case w&0xfffff0ff == 0xd503305f: // clrex
-		in.Traits = arch.Release
+		return arch.Next, arch.Release, 0
 
 	case w&0xffe0001f == svc0:
-		in.Traits = arch.SystemCall
+		return arch.Next, arch.SystemCall, 0
 	case w&0xffe0001f == 0xd4200000, w == lldFill: // brk
-		in.Flow, in.Traits = arch.Halt, arch.Filler
+		return arch.Halt, arch.Filler, 0
 	case w&0xffe0001f == 0xd4400000: // hlt
-		in.Flow = arch.Halt
+		return arch.Halt, 0, 0
 	}
+	return arch.Next, 0, 0
 }
 
 // isConditional reports whether w is b.cond, bc.cond, cbz, cbnz, tbz or tbnz.
