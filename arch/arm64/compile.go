@@ -140,7 +140,11 @@ func (c *compiler) compile(op arch.Op) bool {
 	case arch.OpClock:
 		c.emit(opMRS | sysCNTVCT | a)
 	case arch.OpThread:
-		c.thread(a)
+		if c.kernel {
+			c.emit(opMRS | sysSPEL0 | a) // where Linux keeps the current task
+		} else {
+			c.emit(opMRS | sysTPIDREL0 | a)
+		}
 
 	case arch.OpSyscall:
 		for i := range reg(4) {
@@ -252,16 +256,4 @@ func (c *compiler) set(r, s reg) {
 	} else {
 		c.move(r, s)
 	}
-}
-
-func (c *compiler) thread(d reg) {
-	if !c.kernel {
-		c.emit(opMRS | sysTPIDREL0 | d)
-		return
-	}
-	// Linux keeps its per-CPU offset in TPIDR_EL2 if it runs at EL2, and bit 3
-	// of CurrentEL says so.
-	c.emit(opMRS|sysCurrentEL|x16, opMRS|sysTPIDREL1|d)
-	c.branch(opTBZ|3<<19|x16, imm14, c.pc+8)
-	c.emit(opMRS | sysTPIDREL2 | d)
 }

@@ -58,10 +58,7 @@ func TestCompile(t *testing.T) {
 			d53b4230 mrs x16, daif
 			f9000bf0 str x16, [sp, 16]
 			d5034fdf msr daifset, 15
-			d5384250 mrs x16, currentel
-			d538d081 mrs x1, tpidr_el1
-			36180050 tbz w16, 3, .+8
-			d53cd041 mrs x1, tpidr_el2
+			d5384101 mrs x1, sp_el0
 			d53be040 mrs x0, cntvct_el0
 			f9400bf0 ldr x16, [sp, 16]
 			d51b4230 msr daif, x16

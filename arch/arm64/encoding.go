@@ -78,14 +78,12 @@ const (
 
 // System registers, as the operand of mrs and msr.
 const (
-	sysNZCV      = 0xb4200
-	sysDAIF      = 0xb4220
-	sysFPSR      = 0xb4420
-	sysCurrentEL = 0x84240
-	sysCNTVCT    = 0xbe040
-	sysTPIDREL0  = 0xbd040
-	sysTPIDREL1  = 0x8d080
-	sysTPIDREL2  = 0xcd040
+	sysNZCV     = 0xb4200
+	sysDAIF     = 0xb4220
+	sysFPSR     = 0xb4420
+	sysSPEL0    = 0x84100
+	sysCNTVCT   = 0xbe040
+	sysTPIDREL0 = 0xbd040
 )
 
 // class is the instructions whose bits under mask are value.
