@@ -139,6 +139,24 @@ func (f *Filter) Reaches(module string) bool {
 	return slices.ContainsFunc(f.patterns, func(p pattern) bool { return !p.remove && p.inModule(module) })
 }
 
+// Later returns the filter without the patterns that add functions of any module.
+// In Linux those are expanded once, while the rest wait for modules to load.
+func (f *Filter) Later() *Filter {
+	var texts []string
+	for _, p := range f.patterns {
+		if p.module != "" || p.remove && p.index == 0 {
+			texts = append(texts, p.text)
+		}
+	}
+	later, _ := New(texts...) // they have been parsed before
+	return later
+}
+
+// Waits reports whether a pattern that adds functions has yet to match any.
+func (f *Filter) Waits() bool {
+	return slices.ContainsFunc(f.patterns, func(p pattern) bool { return !p.remove && !p.matched })
+}
+
 // Check fails, suggesting near names, if a pattern has matched none of the
 // functions that the filter has judged, which were those of objects.
 func (f *Filter) Check(objects ...target.Object) error { return f.check(objects, false) }

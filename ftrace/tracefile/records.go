@@ -104,7 +104,7 @@ func (r *Reader) readRecord() {
 		}
 	case recordCount:
 		if fn, calls := r.index(len(r.Funcs)), r.number(); !r.bad {
-			r.Counts[fn] += calls
+			r.Counts[fn] = calls
 		}
 	case recordStack:
 		if track, kept := r.track(), r.index(len(r.Deepest)+1); !r.bad {

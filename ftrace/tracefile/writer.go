@@ -116,7 +116,7 @@ func (w *Writer) encode(ticks *uint64, events []Event) (n int) {
 	return n
 }
 
-// Count adds calls to a function's count.
+// Count sets the number of calls of a function so far.
 func (w *Writer) Count(fn uint32, calls uint64) { w.record(recordCount, uint64(fn), calls) }
 
 // Stack replaces the deepest stack. Its frames are outermost first, and the

@@ -1,0 +1,275 @@
+package recorder
+
+import (
+	"slices"
+
+	"github.com/ktext/ktext/ftrace/tracefile"
+	"github.com/ktext/ktext/internal/detour"
+)
+
+// These keep endless tail calls, and endless new stacks, from nesting forever.
+const (
+	maxChain  = 32
+	maxStacks = 32
+	maxLoops  = 32
+)
+
+// track is a thread or goroutine.
+type track struct {
+	tracefile.Track
+	slot int // in the file, or -1
+
+	calls []call // open, outermost first
+	// stacks has the index of each call that is the first on another stack, as
+	// of a coroutine or a signal handler. It nests in the call that was open.
+	stacks []int
+	// settled is how many calls have had their entry written, or never will, or
+	// for the stack tracer how many are in the deepest stack.
+	settled  int
+	lastExit uint64
+	loops    []loop
+
+	goroutine
+}
+
+func newTrack(t tracefile.Track) *track { return &track{Track: t, slot: -1} }
+
+type call struct {
+	start  uint64
+	sp, fn uint32
+	// next is the tag of a Tail or Again hook that the call has just passed.
+	next uint32
+	// level is its depth among the calls that may be recorded, or zero.
+	level uint32
+	// above is the bytes of stack that its callers use.
+	above uint32
+	link  link
+	chain uint8 // how many tail calls led to it
+	// over is set once the call that it probably jumped to has returned.
+	over bool
+}
+
+// link is how a call was reached from the one before.
+type link uint8
+
+const (
+	called   link = iota
+	jumped        // by a tail call, so that both end together
+	guessed       // probably by a tail call through a pointer
+	switched      // on another stack
+)
+
+// quickCalls takes the first hits that are ordinary entries and exits, and
+// returns how many those are. It does as pair would, for nearly every hit.
+func (r *Recorder) quickCalls(t *track, marks []detour.Event) int {
+	indexes, gap, out := r.indexes, r.StackGap, r.out[len(r.out):cap(r.out)]
+	calls, depth := t.calls[:min(cap(t.calls), tracefile.MaxDepth)], len(t.calls)
+	n := 0
+	for ; n < len(marks) && n < len(out); n++ {
+		m := marks[n]
+		kind, fn := Untag(m.Tag())
+		if kind == Entry {
+			if depth >= len(calls) || int(fn) >= len(indexes) || indexes[fn] == 0 ||
+				depth > 0 && calls[depth-1].sp-m.SP()-1 >= gap {
+				break
+			}
+			calls[depth] = call{sp: m.SP(), fn: fn}
+			depth++
+			out[n] = tracefile.Event{Time: m.Ticks, Func: indexes[fn] - 1}
+			continue
+		}
+		if kind != Exit || depth == 0 {
+			break
+		}
+		if c := &calls[depth-1]; c.sp != m.SP() || c.fn != fn || c.link != called {
+			break
+		}
+		depth--
+		out[n] = tracefile.Event{Time: m.Ticks, Kind: tracefile.Exit}
+	}
+	t.calls, r.out = calls[:depth], r.out[:len(r.out)+n]
+	return n
+}
+
+// pair records one hit in a track's graph.
+func (r *Recorder) pair(t *track, kind Kind, fn, sp uint32, now uint64) {
+	if kind == Returned {
+		sp -= r.Pushed
+	}
+	// The calls from outer to inner have this very stack pointer. Any after them
+	// are over, ended by an exception, a longjmp, a switch or an exit with no hook.
+	outer, inner, known := t.locate(sp, r.StackGap)
+	r.unwind(t, inner, now)
+	var top *call
+	if inner > outer {
+		top = &t.calls[inner-1]
+	}
+	switch {
+	case kind == Entry:
+		r.enter(t, top, outer, known, call{start: now, sp: sp, fn: fn})
+	case top == nil:
+		// The call began before the trace did, or was taken to be over.
+	case kind == Again || kind == Tail:
+		top.next = Tag(kind, fn)
+	case kind == Returned && t.calls[outer].fn == fn:
+		for len(t.calls) > outer {
+			r.pop(t, tracefile.Exit, now)
+		}
+	case kind == Exit && top.fn == fn:
+		r.leave(t, now)
+	default:
+		r.unwind(t, outer, now)
+	}
+}
+
+// locate returns the range of open calls whose stack pointer is sp, which if
+// empty is where they would be. It reports whether they have the same stack.
+func (t *track) locate(sp, gap uint32) (outer, inner int, known bool) {
+	end := len(t.calls)
+	for i := len(t.stacks); end > 0; i-- {
+		start := 0
+		if i > 0 {
+			start = t.stacks[i-1]
+		}
+		// Only the low bits of addresses are recorded, so only distances compare.
+		low, high := t.calls[end-1].sp-gap, t.calls[start].sp+gap
+		if sp-low <= high-low {
+			for inner = end; inner > start && t.calls[inner-1].sp-low < sp-low; {
+				inner--
+			}
+			for outer = inner; outer > start && t.calls[outer-1].sp == sp; {
+				outer--
+			}
+			return outer, inner, outer > start || start == 0 || inner > outer
+		}
+		end = start
+	}
+	return len(t.calls), len(t.calls), len(t.calls) == 0
+}
+
+// enter starts a call. top, unless nil, is an open call with the same stack
+// pointer, and outer the first such.
+func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, c call) {
+	if top != nil {
+		next := top.next
+		top.next = 0
+		switch {
+		case next == Tag(Again, c.fn):
+			return
+		case next == Tag(Tail, c.fn) && top.chain == maxChain:
+			r.pop(t, tracefile.Exit, c.start)
+			c.link, c.chain = jumped, maxChain
+		case next == Tag(Tail, c.fn):
+			c.link, c.chain = jumped, top.chain+1
+		case r.funcs[top.fn].Jumps && !top.over && top.chain < maxChain:
+			c.link, c.chain = guessed, top.chain+1
+		default:
+			sameStack = t.calls[outer].link != switched
+			r.unwind(t, outer, c.start)
+		}
+	}
+	if len(t.calls) == tracefile.MaxDepth {
+		r.unwind(t, tracefile.MaxDepth/2, c.start)
+	}
+	if c.link == called && !sameStack {
+		if len(t.stacks) == maxStacks {
+			r.unwind(t, t.stacks[0], c.start)
+		}
+		c.link, t.stacks = switched, append(t.stacks, len(t.calls))
+	}
+	r.push(t, c)
+}
+
+// leave ends the innermost call, and those that jumped to it.
+func (r *Recorder) leave(t *track, now uint64) {
+	how := jumped
+	for how == jumped {
+		how = t.calls[len(t.calls)-1].link
+		r.pop(t, tracefile.Exit, now)
+	}
+	if how == guessed {
+		// A Returned hook may yet make this end a measured one.
+		t.calls[len(t.calls)-1].over, t.lastExit = true, now
+	}
+}
+
+// unwind ends calls whose exits were not seen, until depth are left.
+func (r *Recorder) unwind(t *track, depth int, now uint64) {
+	for len(t.calls) > depth {
+		c := t.calls[len(t.calls)-1]
+		if c.over {
+			r.pop(t, tracefile.EstimatedExit, t.lastExit)
+		} else {
+			r.pop(t, tracefile.EstimatedExit, now)
+		}
+		if c.over && c.link != called && c.link != switched {
+			t.calls[len(t.calls)-1].over = true
+		}
+	}
+}
+
+func (r *Recorder) push(t *track, c call) {
+	if r.plain {
+		t.calls = append(t.calls, c)
+		r.emit(t, tracefile.Event{Time: c.start, Func: r.index(c.fn)})
+		return
+	}
+	var caller call
+	if len(t.calls) > 0 {
+		if caller = t.calls[len(t.calls)-1]; c.link != switched {
+			caller.above += caller.sp - c.sp
+		}
+	}
+	if c.above = caller.above; caller.level > 0 || !r.Rooted || r.funcs[c.fn].Root {
+		c.level = caller.level + 1
+	}
+	t.calls = append(t.calls, c)
+	if r.Mode == tracefile.Stack {
+		r.measure(t)
+	} else if r.MinTicks == 0 {
+		r.settle(t)
+	}
+}
+
+func (r *Recorder) pop(t *track, kind tracefile.Kind, now uint64) {
+	depth := len(t.calls) - 1
+	c := &t.calls[depth]
+	if c.link == switched {
+		t.stacks = t.stacks[:len(t.stacks)-1]
+	}
+	if r.plain {
+		r.emit(t, tracefile.Event{Time: now, Kind: kind})
+	} else if r.Mode == tracefile.Graph && r.shows(c) && (depth < t.settled || int64(now-c.start) >= int64(r.MinTicks)) {
+		r.settle(t)
+		r.emit(t, tracefile.Event{Time: now, Kind: kind})
+	}
+	t.calls, t.settled = t.calls[:depth], min(t.settled, depth)
+}
+
+func (r *Recorder) shows(c *call) bool {
+	return c.level > 0 && (r.Depth == 0 || int(c.level) <= r.Depth)
+}
+
+// settle writes the entries that have waited for their calls to last long enough.
+func (r *Recorder) settle(t *track) {
+	for ; t.settled < len(t.calls); t.settled++ {
+		if c := &t.calls[t.settled]; r.shows(c) {
+			r.emit(t, tracefile.Event{Time: c.start, Func: r.index(c.fn)})
+		}
+	}
+}
+
+// loop is a branch back to a function's entry that has yet to get there. A
+// signal handler may run in between, with loops of its own.
+type loop struct{ fn, sp uint32 }
+
+// isCall reports whether a hit starts a call, in a trace that has no exits.
+func (t *track) isCall(kind Kind, fn, sp uint32) bool {
+	if kind == Again {
+		t.loops = append(t.loops[max(len(t.loops)-maxLoops, 0):], loop{fn, sp})
+	} else if i := slices.Index(t.loops, loop{fn, sp}); i >= 0 {
+		t.loops = t.loops[:i]
+		return false
+	}
+	return kind == Entry
+}
