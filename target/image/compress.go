@@ -8,6 +8,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	unxz "github.com/mikelolasagasti/xz"
 	"github.com/ulikunitz/xz"
 )
 
@@ -24,16 +25,18 @@ type packing struct {
 	writer              func(io.Writer) (io.WriteCloser, error)
 }
 
+var gzipPacking = &packing{
+	"gzip", ".gz", "\x1f\x8b",
+	func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) },
+	func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
+}
+
 var packings = []*packing{
-	{
-		"gzip", ".gz", "\x1f\x8b",
-		func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) },
-		func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
-	},
+	gzipPacking,
 	{
 		"xz", ".xz", "\xfd7zXZ\x00",
 		func(r io.Reader) (io.ReadCloser, error) {
-			x, err := xz.NewReader(r)
+			x, err := unxz.NewReader(r, 0) // the other package lacks the filter that x86 kernels use
 			return io.NopCloser(x), err
 		},
 		// Linux's own decompressor knows no other check than CRC32.
@@ -78,7 +81,7 @@ func (p *packing) decompress(data []byte, size int) ([]byte, error) {
 		return nil, damaged("%s: %v", p.name, err)
 	}
 	defer r.Close()
-	out := bytes.NewBuffer(make([]byte, 0, min(size, maxUnpacked)+bytes.MinRead))
+	out := bytes.NewBuffer(make([]byte, 0, min(max(size, 0), maxUnpacked, 32*len(data))+bytes.MinRead))
 	_, err = out.ReadFrom(io.LimitReader(r, maxUnpacked+1))
 	if out.Len() > maxUnpacked || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return nil, errTooLarge

@@ -12,6 +12,9 @@ import (
 
 // recoverSymbols finds symbols for a file that was stripped of its own.
 func (f *File) recoverSymbols() []symbolTable {
+	if f.kind == Kernel {
+		return f.readKallsyms()
+	}
 	if d := f.DebugFile(); d != nil {
 		if tables := d.copySymbols(); tables != nil {
 			return tables

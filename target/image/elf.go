@@ -25,15 +25,21 @@ const (
 	wordSize    = 8
 )
 
+// gnuBuildID is the type of a build ID's note.
+const gnuBuildID = 3
+
 // header is what is read when a file is opened.
 type header struct {
-	kind        Kind
-	fixed       bool
-	entry       uint64
-	interpreter string
-	buildID     []byte
-	segments    []elf.ProgHeader
-	sections    []Section
+	kind  Kind
+	fixed bool
+	// flat is set for a kernel without ELF headers, and wrapped for one that was
+	// taken out of its self-extractor.
+	flat, wrapped bool
+	entry         uint64
+	interpreter   string
+	buildID       []byte
+	segments      []elf.ProgHeader
+	sections      []Section
 	// loaded is the sections that have both an address and bytes, in order of
 	// address and not overlapping.
 	loaded []*Section
@@ -104,11 +110,16 @@ func (f *File) parse(backends []arch.Backend) error {
 	if err := f.unpack(); err != nil {
 		return err
 	}
+	if err := f.unwrap(); err != nil {
+		return err
+	}
 	switch {
 	case len(f.raw) == 0:
 		return errors.New("the file is empty")
 	case bytes.HasPrefix(f.raw, []byte(elf.ELFMAG)):
 		return f.parseELF(backends)
+	case isFlatKernel(f.raw):
+		return f.parseFlatKernel(backends)
 	case bytes.HasPrefix(f.raw, []byte("#!")):
 		return errors.New("a script, not machine code; name its interpreter instead")
 	}
@@ -145,7 +156,13 @@ func (f *File) parseELF(backends []arch.Backend) error {
 	case len(f.sections) == 0:
 		f.inferSections()
 	}
-	return f.indexSections()
+	if err := f.indexSections(); err != nil {
+		return err
+	}
+	if f.kind == Kernel && f.Section(".symtab") == nil && len(f.tables()) < 2 {
+		return errNoKallsyms
+	}
+	return nil
 }
 
 func (f *File) pickBackend(backends []arch.Backend, machine elf.Machine, order cursor.Order, flags uint32) error {
@@ -213,7 +230,6 @@ func (f *File) readHeaders(e *elf.File) error {
 }
 
 func (f *File) readNotes(notes []byte) {
-	const gnuBuildID = 3
 	for c := cursor.At(notes, 0, f.order); c.More() && f.buildID == nil; {
 		nameSize, size, kind := uint64(c.U32()), uint64(c.U32()), c.U32()
 		name, value := c.Bytes(alignUp(nameSize, 4)), c.Bytes(size)

@@ -65,6 +65,7 @@ type File struct {
 	goTable     lazy[*goTable]
 	funcs       lazy[[]target.Func]
 	found       lazy[siteList]
+	tableList   lazy[[]arch.Range]
 	entries     lazy[[]uint64]
 	text, data  lazy[[]arch.Code]
 	edits       edits

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/cursor"
 	"github.com/ktext/ktext/target"
 )
@@ -77,9 +76,7 @@ func (f *File) parseGoTable(addr uint64, b []byte) *goTable {
 		return nil
 	}
 	g.names = g.names[:len(g.names)-len(part(40))]
-	if w := f.Words(arch.Range{Start: addr + 24, End: addr + 32}); w != nil {
-		g.text = w[0]
-	}
+	g.text = f.word(addr + 24)
 	// Since Go 1.26 only the runtime's moduledata says where the text starts.
 	const textField = 22
 	if s := f.Section(".go.module"); g.text == 0 && s != nil {

@@ -129,6 +129,11 @@ func (f *File) Words(table arch.Range) (words []uint64) {
 	return words
 }
 
+// word returns the relocated word at addr, or zero.
+func (f *File) word(addr uint64) uint64 {
+	return append(f.Words(arch.Range{Start: addr, End: addr + wordSize}), 0)[0]
+}
+
 // descriptorTable is the words of .opd, under an ABI that has it.
 type descriptorTable struct {
 	addr  uint64

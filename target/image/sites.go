@@ -3,6 +3,7 @@ package image
 import (
 	"cmp"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -42,11 +43,21 @@ func isSiteTable(s *Section) bool {
 }
 
 // siteTables returns where the file lists its sites.
-func (f *File) siteTables() (tables []arch.Range) {
+func (f *File) siteTables() []arch.Range { return f.tableList.get(f, f.findSiteTables) }
+
+func (f *File) findSiteTables() (tables []arch.Range) {
 	if f.kind == Kernel {
-		if t := (arch.Range{Start: f.symbolAddr("__start_mcount_loc"), End: f.symbolAddr("__stop_mcount_loc")}); t.Start != 0 {
+		t := arch.Range{Start: f.symbolAddr("__start_mcount_loc"), End: f.symbolAddr("__stop_mcount_loc")}
+		if t.Start == 0 {
+			t = f.recoverSiteTable()
+		}
+		if t.Start != 0 {
 			return []arch.Range{t}
 		}
+	}
+	// Where a module has both, the other table lists padding for call thunks.
+	if s := f.Section("__mcount_loc"); s != nil && f.kind == Module {
+		return []arch.Range{s.Range()}
 	}
 	for _, s := range f.loaded {
 		if n := len(tables); isSiteTable(s) && n > 0 && tables[n-1].End == s.Addr {
@@ -64,14 +75,17 @@ type siteFinder struct {
 	funcs   []target.Func
 	query   arch.Query
 	section *Section
+	// sizeless is set if the symbols do not say where functions end.
+	sizeless bool
 	siteList
 }
 
 func (f *File) findSites() siteList {
 	x := siteFinder{File: f, funcs: f.Funcs(), query: arch.Query{Module: f.kind == Module, IsProfiler: f.profilerTest()}}
+	x.sizeless = f.kind == Kernel && f.Section(".symtab") == nil
 	var err error
 	if s := f.Section(".text"); s != nil && s.Type == elf.SHT_NOBITS {
-		err = fmt.Errorf("holds only debug information; name the file that it belongs to")
+		err = errors.New("holds only debug information; name the file that it belongs to")
 	} else if tables := f.siteTables(); tables != nil {
 		err = x.readTables(tables)
 	} else {
@@ -156,11 +170,11 @@ func (x *siteFinder) readTables(tables []arch.Range) error {
 func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 	for i := range near {
 		fn := &near[i]
-		if fn.Start > entry && fn.Start-entry > maxLeadIn {
+		if fn.Start > entry && !x.leadsInto(entry, fn.Start) {
 			break
 		}
 		site, ok := x.recognize(entry, fn.Range)
-		if ok && fn.Contains(site.Addr) && (x.kind == Program || site.Form.Late || site.Addr-fn.Start <= maxSiteOffset) {
+		if ok && fn.Contains(site.Addr) && !x.isOrphan(entry, site, fn) {
 			site.Func = fn.Start
 			x.sites = append(x.sites, site)
 			return
@@ -171,6 +185,26 @@ func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 	} else if ok {
 		x.orphans = append(x.orphans, site)
 	}
+}
+
+// isOrphan reports whether a site that seems to be in fn is in a weak function
+// that follows it. Without sizes, as in kallsyms, that is part of fn.
+func (x *siteFinder) isOrphan(entry uint64, site target.Site, fn *target.Func) bool {
+	if !x.sizeless || entry <= fn.Start {
+		return false
+	}
+	own, ok := x.recognize(entry, arch.Range{})
+	return ok && !own.Form.Late && (own.Func > fn.Start || site.Addr-fn.Start > maxSiteOffset)
+}
+
+// leadsInto reports whether an entry may be of nops that precede the function
+// at start, and is not the site of some code without a symbol.
+func (x *siteFinder) leadsInto(entry, start uint64) bool {
+	if start-entry > maxLeadIn {
+		return false
+	}
+	own, ok := x.recognize(entry, arch.Range{})
+	return !ok || own.Addr >= start || x.kind == Program && own.Profiler == 0 && own.State.Kind != arch.Calling
 }
 
 func compareStart(fn target.Func, addr uint64) int { return cmp.Compare(fn.Start, addr) }
