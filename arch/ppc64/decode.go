@@ -142,16 +142,13 @@ func (b *Backend) JumpTargets(dst []uint64, fn []arch.Insn, i int, read func(add
 		switch w := word(i); {
 		case !found:
 			source, found = fieldRT(w), w == mtspr(ctr, fieldRT(w))
-			if found && source == r12 && !b.info.Descriptors && !adds(word(max(i-1, 0)), r12) {
-				return dst, true // ready for a global entry
-			}
 		case adds(w, source):
 			for _, in := range fn {
 				dst = append(dst, in.Addr)
 			}
 			return dst, true
-		case w == mr(r12, source) && !b.info.Descriptors:
-			return dst, true
+		case !b.info.Descriptors && w == mr(r12, fieldRT(w)) && (source == r12 || source == fieldRT(w)):
+			return dst, true // ready for a global entry
 		case primary(w) == opLD && w&3 == 0 && fieldRT(w) == source:
 			return dst, true
 		}

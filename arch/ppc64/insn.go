@@ -68,6 +68,7 @@ const (
 // Primary opcodes.
 const (
 	opPrefix = 1
+	opCMPI   = 11
 	opADDI   = 14
 	opADDIS  = 15
 	opORI    = 24

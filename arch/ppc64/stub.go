@@ -128,6 +128,3 @@ func (a *asm) endModuleStub(start uint64, to arch.Callee) {
 		a.quad(to.TOC)
 	}
 }
-
-// inKernel reports whether addr is in Linux's half of the address space.
-func inKernel(addr uint64) bool { return addr>>62 == 3 }
