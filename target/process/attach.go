@@ -1,0 +1,182 @@
+//go:build linux && (amd64 || arm64 || ppc64le)
+
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/target"
+)
+
+// errOvertaken means that a thread execed before we had it, which leaves no
+// report of what became of the others.
+var errOvertaken = errors.New("it execs faster than it can be attached; launch it instead")
+
+func attach(pid int, backends []arch.Backend) (*Process, error) {
+	const tries = 100
+	var former []int
+	for try := 1; ; try++ {
+		p, err := newTracer(nil, backends, func(p *tracer) error {
+			p.former, former = former, append(former, unix.Gettid())
+			return p.attach(pid)
+		})
+		if !errors.Is(err, errOvertaken) || try == tries {
+			return p, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (p *tracer) attach(pid int) error {
+	p.door.unblock()
+	switch p.pid = readStatus(pid).number("Tgid"); p.pid {
+	case 0:
+		return fmt.Errorf("there is no process %d: %w", pid, unix.ESRCH)
+	case os.Getpid():
+		return errors.New("a process cannot trace itself: use target/self, or attach from another process")
+	}
+	s, err := p.seizeAll()
+	if errors.Is(err, errOvertaken) {
+		for _, t := range p.stopped {
+			t.detach()
+		}
+		// The end of our thread lets go of the rest.
+		clear(p.threads)
+		p.running, p.stopped, p.news = 0, nil, nil
+		s.close()
+		return fmt.Errorf("process %d: %w", p.pid, err)
+	}
+	if err != nil {
+		return err
+	}
+	if len(s.threads) == 0 {
+		return fmt.Errorf("process %d has ended: %w", p.pid, target.ErrGone)
+	}
+	p.leaderless = p.threads[p.pid] == nil
+	if err := p.checkProgram(s.path("exe"), fmt.Sprintf("process %d", p.pid)); err != nil {
+		return err
+	}
+	// Only now is it certain which space the threads are in.
+	_ = s.mem.Close()
+	s.mem, s.memErr = os.OpenFile(s.path("mem"), os.O_RDWR, 0)
+	return s.memErr
+}
+
+// seizeAll seizes and stops every thread. Until all are stopped, one that we
+// have not seen may start another, so it goes round until it finds no more.
+//
+// Seizing waits for an exec to finish, and an exec waits for us to reap the
+// threads that it kills. So none may stop at its exit while we seize, and a
+// watchdog reaps them. The leader comes last, and does report its exit until
+// it has stopped, since nothing else would say that it had ended.
+func (p *tracer) seizeAll() (*space, error) {
+	s := p.newSpace(p.pid)
+	p.spaces = append(p.spaces, s)
+	setOptions := func(options uintptr) {
+		for _, t := range p.threads {
+			_ = ptrace(unix.PTRACE_SETOPTIONS, t.tid, 0, options) // fails only if it has died
+		}
+	}
+	for {
+		var tids []int
+		tasks, _ := os.ReadDir(procPath(p.pid, "task")) // none, if it has ended
+		for _, task := range tasks {
+			if tid, _ := strconv.Atoi(task.Name()); tid != p.pid {
+				tids = append(tids, tid)
+			}
+		}
+		tids = append(tids, p.pid)
+		found, err := p.seize(s, tids)
+		if errors.Is(err, errOvertaken) {
+			return s, err
+		}
+		p.halt()
+		switch {
+		case err != nil:
+			return s, err
+		case p.err != nil, len(s.threads) == 0 && !p.ended && !readStatus(p.pid).hasEnded():
+			return s, errOvertaken
+		case !found || len(s.threads) == 0:
+			setOptions(options)
+			return s, nil
+		}
+		setOptions(options &^ unix.PTRACE_O_TRACEEXIT)
+	}
+}
+
+// seize seizes those threads that are new, and reports whether there were any.
+func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
+	reaped := watchForExec(slices.DeleteFunc(slices.Clone(tids), func(tid int) bool { return tid == p.pid }))
+	defer func() {
+		if reaped() {
+			err = errOvertaken
+		}
+	}()
+	for _, tid := range tids {
+		if p.threads[tid] != nil {
+			continue
+		}
+		flags := uintptr(options)
+		if tid != p.pid {
+			flags &^= unix.PTRACE_O_TRACEEXIT
+		}
+		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, flags, 0, 0); errno != 0 {
+			switch status := readStatus(tid); {
+			case status.isZombie(), errno == unix.ESRCH, status.number("TracerPid") == unix.Gettid():
+				continue // in the last case a thread of ours made it, and will say so
+			case slices.Contains(p.former, status.number("TracerPid")):
+				return found, errOvertaken
+			case status.number("TracerPid") != 0:
+				return found, fmt.Errorf("process %d is already traced by %d; detach that first: %w", p.pid, status.number("TracerPid"), errno)
+			case p.retried != tid:
+				// It may have been a leader that an exec has replaced since.
+				p.retried = tid
+				return true, nil
+			}
+			return found, fmt.Errorf("cannot trace process %d: %w; %s", p.pid, errno, ptraceAdvice())
+		}
+		if ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0) != nil {
+			return found, errOvertaken // it now has the leader's ID
+		}
+		found = true
+		p.newThread(tid, p.pid, s).setRunning(true)
+	}
+	return found, nil
+}
+
+// watchForExec reaps those of the threads that have died, once seizing has
+// taken suspiciously long. Its result ends that, and says if there were any.
+func watchForExec(tids []int) (stop func() (reaped bool)) {
+	var reaped bool
+	var wg sync.WaitGroup
+	quit := make(chan struct{})
+	wg.Go(func() {
+		for {
+			select {
+			case <-quit:
+				return
+			case <-time.After(50 * time.Millisecond):
+			}
+			for _, tid := range tids {
+				if st, err := waitid(tid, unix.WALL|unix.WNOHANG|unix.WNOWAIT); err == nil && st.dead {
+					_, _ = waitid(tid, unix.WALL|unix.WNOHANG) // the report was just seen
+					reaped = true
+				}
+			}
+		}
+	})
+	return func() bool {
+		close(quit)
+		wg.Wait()
+		return reaped
+	}
+}

@@ -1,0 +1,238 @@
+//go:build linux && (amd64 || arm64 || ppc64le)
+
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktext/ktext/internal/inject"
+)
+
+// collect waits for one report and notes it, unless a signal comes first. It
+// reports false if there is nothing to wait for.
+func (p *tracer) collect() bool {
+	// Taking the report of a signal makes the kernel forget that signal if we
+	// die. So a report is only taken if its thread has to stay stopped.
+	if t := p.peeked; t != nil {
+		p.peeked = nil
+		if st, err := waitSurely(t.tid, onlyTracees|unix.WNOHANG); err == nil && st.tid != 0 && (st.dead || st.event != 0) {
+			p.note(st) // it has been killed since
+			return true
+		}
+	}
+	st, err := waitid(0, onlyTracees|unix.WNOWAIT)
+	if err != nil {
+		if errors.Is(err, unix.EINTR) {
+			return true
+		}
+		p.lose(err)
+		return false
+	}
+	if t := p.threads[st.tid]; t != nil && !st.dead && st.event == 0 && st.signal != syscallStop {
+		p.peeked = t
+	} else if st, err = waitSurely(st.tid, onlyTracees|unix.WNOHANG); err != nil || st.tid == 0 {
+		return true
+	}
+	p.note(st)
+	return true
+}
+
+// lose gives up on threads whose reports will never come.
+func (p *tracer) lose(cause error) {
+	for _, t := range p.threads {
+		p.forget(t)
+	}
+	if !p.ended && !p.letGo && !p.closed && p.err == nil {
+		p.err = fmt.Errorf("lost process %d, perhaps to another wait for it in this program: %w", p.pid, cause)
+	}
+}
+
+// note brings the state of a thread up to date with a report.
+func (p *tracer) note(st status) {
+	t := p.threads[st.tid]
+	if st.event == unix.PTRACE_EVENT_EXEC {
+		p.noteExec(st.tid)
+		return
+	}
+	switch {
+	case st.dead:
+		p.noteDeath(t, st)
+		return
+	case st.event == unix.PTRACE_EVENT_EXIT:
+		// It goes on at once: an exec in another thread may be waiting for it.
+		if t != nil {
+			p.end(t)
+		}
+		_ = ptrace(unix.PTRACE_CONT, st.tid, 0, 0) // if it has died, collect hears of that
+		return
+	case t == nil:
+		p.early[st.tid] = st
+		return
+	}
+	t.noteStop(st)
+	switch st.event {
+	case unix.PTRACE_EVENT_CLONE, unix.PTRACE_EVENT_FORK, unix.PTRACE_EVENT_VFORK:
+		p.noteChild(t, st.event)
+	}
+}
+
+func (p *tracer) noteDeath(t *thread, st status) {
+	delete(p.early, st.tid)
+	last := st.tid == p.pid
+	if t != nil {
+		p.forget(t)
+		last = last || p.leaderless && t.tgid == p.pid && !p.hasThreads(p.pid)
+	}
+	if last && !p.ended && !p.finished() {
+		p.status, p.ended = st.exit, true
+	}
+	// A process that is killed as it forks never reports its child.
+	for tid := range p.early {
+		s := readStatus(tid)
+		if s.number("Tgid") == tid && p.threads[s.number("PPid")] == nil && t != nil && t.tid == t.tgid {
+			delete(p.early, tid)
+			_ = ptrace(unix.PTRACE_DETACH, tid, 0, 0) // fails only if it has died
+		}
+	}
+}
+
+func (p *tracer) hasThreads(pid int) bool {
+	for _, t := range p.threads {
+		if t.tgid == pid {
+			return true
+		}
+	}
+	return false
+}
+
+// noteChild takes on the thread or process that t has just made.
+func (p *tracer) noteChild(t *thread, event int) {
+	var id uint64
+	if ptraceAt(unix.PTRACE_GETEVENTMSG, t.tid, 0, &id) != nil {
+		return
+	}
+	flags := t.cloneFlags(event)
+	tid := int(id)
+	st, ok := p.early[tid]
+	delete(p.early, tid)
+	if !ok {
+		var err error
+		if st, err = waitSurely(tid, onlyTracees); err != nil {
+			return // killed, and reaped already
+		}
+	}
+	if st.dead || st.event == unix.PTRACE_EVENT_EXIT {
+		p.note(st)
+		return
+	}
+
+	parent, s, tgid := t.space, t.space, tid
+	if flags&unix.CLONE_THREAD != 0 {
+		tgid = t.tgid
+	}
+	if flags&unix.CLONE_VM == 0 {
+		s = p.newSpace(tid)
+		s.inherit(parent)
+		p.news = append(p.news, func() {
+			p.spaces = append(p.spaces, s)
+			p.observer.SpaceStarted(s, parent)
+		})
+	}
+	child := p.newThread(tid, tgid, s)
+	child.noteStop(st)
+	if event == unix.PTRACE_EVENT_VFORK {
+		// In the kernel it would wait for the child where it cannot be
+		// stopped, so it waits here.
+		t.vforked, child.vforker = child, t
+	}
+	p.news = append(p.news, func() {
+		if t.gone {
+			p.observer.ThreadStarted(child, nil)
+		} else {
+			p.observer.ThreadStarted(child, t)
+		}
+	})
+}
+
+// cloneFlags returns the flags of the call with which t has made a child.
+func (t *thread) cloneFlags(event int) uint64 {
+	var number, arg uint64
+	text, _ := os.ReadFile(procPath(t.tid, "syscall"))
+	if _, err := fmt.Sscan(string(text), &number, &arg); err == nil {
+		switch number {
+		case unix.SYS_CLONE:
+			return arg
+		case unix.SYS_CLONE3:
+			if flags, err := inject.Word(t.p.backend, t.space, arg); err == nil {
+				return flags
+			}
+		}
+	}
+	switch event {
+	case unix.PTRACE_EVENT_CLONE:
+		return unix.CLONE_VM | unix.CLONE_THREAD
+	case unix.PTRACE_EVENT_VFORK:
+		return unix.CLONE_VM
+	}
+	return 0
+}
+
+// noteExec replaces the thread that has execed. Whichever it was, it now has
+// the ID of its process, whose other threads have all ended.
+func (p *tracer) noteExec(pid int) {
+	for _, t := range p.threads {
+		if t.tgid == pid {
+			p.forget(t)
+		}
+	}
+	t := p.newThread(pid, pid, p.newSpace(pid))
+	t.noteStop(status{signal: unix.SIGTRAP, event: unix.PTRACE_EVENT_EXEC})
+	p.news = append(p.news, func() {
+		if t.load() == nil {
+			p.spaces = append(p.spaces, t.space)
+			p.news = slices.Insert(p.news, 0, func() { p.observer.ThreadStarted(t, nil) })
+			t.space.known = true
+			p.observer.SpaceStarted(t.space, nil)
+		}
+	})
+	t.space.known = false
+}
+
+// end takes a thread out of its space. It will run no more of the program.
+func (p *tracer) end(t *thread) {
+	if t.gone {
+		return
+	}
+	t.setRunning(false)
+	t.gone = true
+	if parent := t.vforker; parent != nil {
+		parent.vforked = nil
+		parent.list()
+	}
+	s := t.space
+	last := s.remove(t)
+	p.news = append(p.news, func() {
+		if s.known {
+			p.observer.ThreadEnded(s, t.tid)
+		}
+		if !last {
+			return
+		}
+		p.spaces = slices.DeleteFunc(p.spaces, func(other *space) bool { return other == s })
+		if s.known {
+			p.observer.SpaceEnded(s)
+		}
+		s.close()
+	})
+}
+
+// forget drops a thread that the kernel will not report again.
+func (p *tracer) forget(t *thread) {
+	p.end(t)
+	delete(p.threads, t.tid)
+}
