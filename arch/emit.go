@@ -107,7 +107,7 @@ const (
 	OpGet    // A = Reg, as it was before the invocation or was last set; not PC
 	OpSet    // Reg = A once the routine has returned; neither PC nor SP
 	OpClock  // A = the CPU's free-running counter
-	OpThread // A = the thread pointer; in a kernel, the per-CPU pointer
+	OpThread // A = the thread pointer; in a kernel the current task, kept at Imm in per-CPU data
 
 	// OpSyscall makes system call Imm with temporaries 0 to 3 as arguments,
 	// and puts its result in temporary 0. The others keep their values.

@@ -4,7 +4,6 @@
 package agent
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"github.com/ktext/ktext/arch"
@@ -47,7 +46,7 @@ const (
 	Count  Kind = iota // the index of a counter, below Counters
 	Mark               // a number from [Sinks.Arg]
 	Record             // a number from [Sinks.Arg]
-	Handle             // a number for [Config.Handle]
+	Handle             // a number for [Call.Arg]
 )
 
 // Job describes a routine.
@@ -74,8 +73,8 @@ type Config struct {
 	Sinks   *Sinks
 	// Counters is how many counters have been handed out.
 	Counters *atomic.Uint32
-	// Handle runs a Go handler for a thread that waits.
-	Handle func(*Call)
+	// NewCall returns a call, which the agent fills and runs again and again.
+	NewCall func() *Call
 }
 
 // Call is a thread that waits for a handler.
@@ -89,9 +88,9 @@ type Call struct {
 	Regs *arch.Regs
 	// ReturnTo, unless zero, is where the routine returns.
 	ReturnTo uint64
+	// Run runs the handler, and reports whether its changes count.
+	Run func() bool
 }
-
-var calls = sync.Pool{New: func() any { return &Call{Regs: new(arch.Regs)} }}
 
 // Offers reports which jobs the agent of a space can do: those that run in
 // the target alone, and handlers.

@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/ktext/ktext/arch"
@@ -21,6 +22,7 @@ type hosted struct {
 func startHosted(s target.Space, host target.Host, c Config) *hosted {
 	h := &hosted{Config: c}
 	pid := s.PID()
+	calls := sync.Pool{New: func() any { return c.NewCall() }}
 	h.upcall = host.Upcall(func(frame unsafe.Pointer, nested bool) {
 		box := memory{bytes: unsafe.Slice((*byte)(frame), mailboxSize)}
 		call := calls.Get().(*Call)

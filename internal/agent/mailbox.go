@@ -64,7 +64,9 @@ func (c *Config) answer(box memory, call *Call) uint32 {
 		call.Regs[i] = box.order(v)
 	}
 	call.Arg, call.ReturnTo = uint32(box.order(words[0])), 0
-	c.Handle(call)
+	if !call.Run() {
+		return mailDone
+	}
 
 	// Writing only what changed leaves the cache lines shared.
 	state := uint32(mailDone)

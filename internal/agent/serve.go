@@ -3,8 +3,6 @@ package agent
 import (
 	"runtime"
 	"time"
-
-	"github.com/ktext/ktext/arch"
 )
 
 // The server spins while handlers are being called, since a wake costs more
@@ -23,7 +21,7 @@ func (a *shared) serve(started chan<- error) {
 	runtime.LockOSThread()
 	disown, err := own(a.header.word32(headerAlive))
 	started <- err
-	call := &Call{Regs: new(arch.Regs)}
+	call := a.NewCall()
 	nap, busy := shortest, false
 	for !a.stopped.Load() {
 		if a.unmapping.Swap(false) {

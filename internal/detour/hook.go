@@ -2,6 +2,7 @@ package detour
 
 import (
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/ktext/ktext/arch"
@@ -11,6 +12,15 @@ import (
 
 // ErrRefused is matched by every reason why a hook cannot stand somewhere.
 var ErrRefused = errors.New("cannot probe")
+
+// HookError says which hook made a change fail.
+type HookError struct {
+	Hook *Hook
+	Err  error
+}
+
+func (e *HookError) Error() string { return e.Err.Error() }
+func (e *HookError) Unwrap() error { return e.Err }
 
 // MaxTag is the largest tag of a hook whose action has a [Sink].
 const MaxTag = agent.MaxTag
@@ -27,11 +37,12 @@ type Hook struct {
 	Tag   uint32
 	Flags Flags
 
-	attached bool
-	slot     uint32 // 1 + its index among counters or handlers, once it has one
+	live     atomic.Bool
 	fn       int32  // its function
+	counter  uint32 // 1 + the index of its counter, once it has one
 	order    int64  // its rank among the hooks on an instruction
-	at       uint64 // the instruction that it stands on; see planner.settle
+	at, next uint64 // the instruction that it stands on and the next; see settle
+	slot     slot   // its latest number among handlers
 	placed   atomic.Pointer[placement]
 	missed   atomic.Uint64
 }
@@ -60,7 +71,7 @@ type Tier uint8
 
 // The tiers.
 const (
-	Unplaced Tier = iota // detached, refused, or its object is not loaded
+	Unplaced Tier = iota // detached or refused
 	Trap
 	Jump
 )
@@ -69,6 +80,20 @@ type placement struct {
 	tier Tier
 	why  error
 }
+
+var jumping = &placement{tier: Jump}
+
+// refuse gives the reason why the hook does not stand.
+func (h *Hook) refuse(why error) {
+	h.placed.Store(&placement{Unplaced, fmt.Errorf("%w %#x in %s: %w", ErrRefused, h.Addr, h.Object.Name(), why)})
+}
+
+func (h *Hook) handler() *Handler {
+	handler, _ := h.Action.(*Handler)
+	return handler
+}
+
+func (h *Hook) hasPost() bool { return h.handler() != nil && h.handler().Post != nil }
 
 // Placement returns the hook's tier, and why it is not a jump, if it is not.
 func (h *Hook) Placement() (Tier, error) {

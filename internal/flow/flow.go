@@ -40,6 +40,7 @@ const (
 	resumed                     // a thread may come back here from a call or the kernel
 	padding                     // never runs
 	exclusive                   // inside a load-exclusive/store-exclusive sequence
+	held                        // padding that holds a jump
 
 	entered = jumpedTo | referenced | resumed
 )
@@ -114,8 +115,29 @@ func (m *Map) Entered(start, end uint64) bool {
 // Enter records a way in that was seen at run time.
 func (m *Map) Enter(addr uint64) { m.set(addr, resumed) }
 
-// Padding reports whether the byte at addr is known never to run or be read.
-func (m *Map) Padding(addr uint64) bool { return m.has(addr, padding) && !m.has(addr, entered) }
+// Spare reports whether the bytes from start up to end are padding that never
+// runs and that nobody holds.
+func (m *Map) Spare(start, end uint64) bool {
+	for addr := start; addr < end; addr++ {
+		if !m.has(addr, padding) || m.has(addr, entered|held) {
+			return false
+		}
+	}
+	return true
+}
+
+// Held reports whether somebody holds the byte at addr.
+func (m *Map) Held(addr uint64) bool { return m.has(addr, held) }
+
+// Hold takes or gives back the bytes from start up to end.
+func (m *Map) Hold(start, end uint64, take bool) {
+	r := m.runAt(start)
+	for i := start - r.Addr; i < end-r.Addr; i++ {
+		if r.marks[i] &^= held; take {
+			r.marks[i] |= held
+		}
+	}
+}
 
 // Exclusive reports whether the instruction at addr is part of a sequence that
 // any extra store or trap would make fail forever.

@@ -1,0 +1,175 @@
+package detour
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/flow"
+	"github.com/ktext/ktext/target"
+)
+
+// object is the hooks of a [target.Object], and where they go. It is shared by
+// every space that loads it.
+type object struct {
+	target.Object
+	engine *Engine
+	funcs  []target.Func
+	scan   *flow.Map
+
+	guards   []target.Guard
+	guardErr error
+	// obstacles holds, for one round, why an instruction could not be moved.
+	obstacles map[uint64]error
+
+	plans     []plan // by function
+	unplanned []int32
+	// instances are its modules, in all spaces.
+	instances []*loaded
+	// loaderHook is ours, if the object is a dynamic loader.
+	loaderHook *Hook
+}
+
+// plan is the hooks of one function, and the windows that cover them.
+type plan struct {
+	hooks   []*Hook
+	windows []window // never changed, only replaced
+	queued  bool
+	lifted  bool // its text is being rewritten
+}
+
+func (e *Engine) object(t target.Object) *object {
+	o := e.objects[t]
+	if o == nil {
+		o = &object{Object: t, engine: e}
+		e.objects[t] = o
+	}
+	return o
+}
+
+// flow reads the object's text, which is only done for objects with hooks.
+func (o *object) flow() *flow.Map {
+	if o.scan == nil {
+		o.scan = flow.Scan(o.Object, o.engine.prober)
+		o.funcs = o.scan.Funcs
+		o.plans = make([]plan, len(o.funcs))
+		if guarded, ok := o.Object.(target.Guarded); ok {
+			o.guards, o.guardErr = guarded.Guards()
+		}
+	}
+	return o.scan
+}
+
+func (o *object) add(h *Hook) {
+	o.flow()
+	// Hooks mostly come in order of address.
+	h.fn = -1
+	if n := len(o.unplanned); n > 0 {
+		for fn := o.unplanned[n-1]; int(fn) < len(o.funcs) && fn < o.unplanned[n-1]+2; fn++ {
+			if o.funcs[fn].Contains(h.Addr) {
+				h.fn = fn
+			}
+		}
+	}
+	if h.fn < 0 {
+		h.fn = int32(target.FuncAt(o.funcs, h.Addr))
+	}
+	switch {
+	case h.fn >= 0:
+		p := &o.plans[h.fn]
+		if p.hooks == nil {
+			p.hooks = o.engine.planner.hookSlab.take(2)[:0]
+		}
+		p.hooks = append(p.hooks, h)
+		o.touch(h.fn)
+	case o.scan.Bytes(h.Addr) == nil:
+		h.refuse(errors.New("the address is not in text"))
+	default:
+		h.refuse(errors.New("the address is in no known function"))
+	}
+}
+
+// touch has a function planned again.
+func (o *object) touch(fn int32) {
+	if fn >= 0 && !o.plans[fn].queued {
+		o.plans[fn].queued = true
+		o.unplanned = append(o.unplanned, fn)
+	}
+}
+
+// takeUnplanned returns the functions to plan, and marks them for placing.
+func (o *object) takeUnplanned() []int32 {
+	fns := o.unplanned
+	o.unplanned = nil
+	slices.Sort(fns)
+	for _, fn := range fns {
+		o.plans[fn].queued = false
+	}
+	for _, l := range o.instances {
+		l.stale = append(l.stale, fns...)
+	}
+	return fns
+}
+
+// obstruct notes why an instruction cannot be moved, and plans around it.
+func (o *object) obstruct(fn int32, addr uint64, why error) {
+	if o.obstacles == nil {
+		o.obstacles = map[uint64]error{}
+	}
+	o.obstacles[addr] = why
+	o.touch(fn)
+	o.engine.planner.again = true
+}
+
+// forbids returns why no probe may touch an instruction, if none may.
+func (o *object) forbids(in *arch.Insn) error {
+	if o.scan.Exclusive(in.Addr) {
+		return errExclusive
+	}
+	if len(o.guards) == 0 {
+		return o.guardErr
+	}
+	i := sort.Search(len(o.guards), func(i int) bool { return o.guards[i].End > in.Addr })
+	if i < len(o.guards) && o.guards[i].Start < in.End() {
+		return fmt.Errorf("the address is in %s", o.guards[i].Reason)
+	}
+	return nil
+}
+
+var errExclusive = errors.New("a probe between a load-exclusive and its store would make it fail forever")
+
+// reread takes over some text, at loaded addresses, that was changed in s.
+func (o *object) reread(s *space, bias uint64, windows []arch.Range) error {
+	for _, w := range windows {
+		code := make([]byte, w.Len())
+		if err := s.Read(w.Start, code); err != nil {
+			return err
+		}
+		o.flow().Rewrite(w.Start-bias, code)
+	}
+	return nil
+}
+
+// slab hands out small slices from large allocations.
+type slab[T any] struct {
+	free []T
+	size int
+}
+
+func (s *slab[T]) take(n int) []T {
+	if len(s.free) < n {
+		s.size = min(2*s.size+8, 2048)
+		s.free = make([]T, max(n, s.size))
+	}
+	taken := s.free[:n:n]
+	s.free = s.free[n:]
+	return taken
+}
+
+func (s *slab[T]) clone(from []T) []T {
+	to := s.take(len(from))
+	copy(to, from)
+	return to
+}
