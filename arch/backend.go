@@ -116,6 +116,8 @@ type Lead struct {
 	Slot bool
 	// Size is the length of the stub, data included.
 	Size int
+	// SavesTOC is set if the stub saves the TOC for the caller to restore.
+	SavesTOC bool
 }
 
 // Live is what a running text offers to those who change it.

@@ -48,6 +48,9 @@ type Form struct {
 	Late bool
 	// OwnStub is set if the site always calls through a stub made for it alone.
 	OwnStub bool
+	// RestoresTOC is set if the site reloads the TOC after its call, so that it
+	// may only call a stub that has saved it.
+	RestoresTOC bool
 }
 
 // StateKind is what a site does.
