@@ -121,7 +121,7 @@ func (c *checker) checkStates(pl placed) {
 				pl.Name, c.show(start, window), c.show(start, same))
 		}
 		if c.Branch != nil && st.Kind == arch.Off {
-			if to, ok := c.Branch(pl.text, s.Addr); ok && (to < start || to > s.Window().End) {
+			if to, ok := c.Branch(pl.text, s.Addr); ok && to-s.Addr > arch.MaxWindow {
 				c.Addf("%s: the off state, %s, still branches to %#x", pl.Name, c.show(start, window), to)
 			}
 		}

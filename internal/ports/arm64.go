@@ -44,7 +44,7 @@ func ARM64() Port {
 			0x14000040, 0x17ffffc0, 0x94000040, // b, b, bl
 			0x54000200, 0x54fffe0b, // b.eq, b.lt
 			0xb4000201, 0x35000210, 0x36180202, 0xb7f80203, // cbz, cbnz, tbz, tbnz
-			0xd61f0200, 0xd63f0020, 0xd63f03c0, ret, // br x16; blr x1; blr x30
+			0xd61f0200, 0xd63f0020, ret, // br x16; blr x1
 		),
 		Branch: func(text arch.Code, addr uint64) (uint64, bool) {
 			in, err := arm64asm.Decode(text.From(addr))

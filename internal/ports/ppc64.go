@@ -54,8 +54,8 @@ func powerPC(b arch.Backend, order binary.AppendByteOrder, restoreTOC uint32) ar
 			0x4ca00004, 0x4c010004, // addpcis r5,0; addpcis r0,2
 			0x48000100, 0x4bffff00, 0x48000101, // b, b, bl
 			0x41820040, 0x409cffc0, 0x42000040, 0x41820041, // beq; bge cr7; bdnz; beql
-			0x429f0005,                                 // bcl 20,31,.+4
-			0x4e800420, 0x4e800421, 0x4e800021, ppcBlr, // bctr, bctrl, blrl
+			0x429f0005,                     // bcl 20,31,.+4
+			0x4e800420, 0x4e800421, ppcBlr, // bctr, bctrl
 			0x4d820020, // beqlr
 		),
 		Branch: func(text arch.Code, addr uint64) (uint64, bool) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 	"unsafe"
@@ -136,6 +137,10 @@ func (m *traced) wait() (int, error) {
 			return int(status.StopSignal()), nil
 		}
 	}
+}
+
+func (m *traced) vectorSizes() []int {
+	return slices.Repeat([]int{hostVectors.size}, hostVectors.count)
 }
 
 func (m *traced) pid() int { return m.process.Pid }

@@ -115,6 +115,13 @@ func (m *emulated) resume() (int, error) {
 	return stop.Signal, err
 }
 
+func (m *emulated) vectorSizes() (sizes []int) {
+	for _, v := range m.values {
+		sizes = append(sizes, len(v))
+	}
+	return sizes
+}
+
 func (m *emulated) pid() int { return m.cmd.Process.Pid }
 
 func (m *emulated) close() {

@@ -80,7 +80,7 @@ func (s *suite) clobber(st *state, otherTOC bool) error {
 	err := s.ret(st)
 	for _, r := range s.volatile() {
 		// Some flags may be callee-saved, and the Port does not say which.
-		if s.free[r] == ^uint64(0) {
+		if s.free[r] == ^uint64(0) && r != s.abi.Link {
 			st.regs[r] = s.rand.Uint64()
 		}
 	}

@@ -21,6 +21,7 @@ type machine interface {
 	set(*cpu) error
 	// resume runs until a signal, which it discards, and returns its number.
 	resume() (int, error)
+	vectorSizes() []int
 	pid() int
 	close()
 }
@@ -61,10 +62,9 @@ func (s *suite) random(pc uint64) state {
 }
 
 func (s *suite) scramble(c *cpu) {
-	for i := range c.vectors {
-		for j := range c.vectors[i] {
-			c.vectors[i][j] = byte(s.rand.Uint32())
-		}
+	for i, size := range s.machine.vectorSizes() {
+		// One byte repeated, since some stubs read back in another order.
+		copy(c.vectors[i][:], bytes.Repeat([]byte{byte(1 + s.rand.IntN(255))}, size))
 	}
 }
 
