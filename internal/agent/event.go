@@ -30,7 +30,8 @@ type Sink interface {
 	Record(t ThreadID, e Event, values []uint64)
 	// ThreadEnded follows the last event of a thread that ended or execed.
 	ThreadEnded(t ThreadID)
-	// Idle says that there are no more events for the moment.
+	// Idle follows each pass over the buffers of a program and its forks, also
+	// one that found nothing. Passes are at most 50 ms apart.
 	Idle()
 }
 

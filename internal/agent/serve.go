@@ -22,7 +22,7 @@ func (a *shared) serve(started chan<- error) {
 	disown, err := own(a.header.word32(headerAlive))
 	started <- err
 	call := a.NewCall()
-	nap, busy := shortest, false
+	nap := shortest
 	for !a.stopped.Load() {
 		if a.unmapping.Swap(false) {
 			a.unmapChunks()
@@ -36,12 +36,9 @@ func (a *shared) serve(started chan<- error) {
 		case drained >= ringSize/4:
 			continue
 		case drained > 0 || served:
-			nap, busy = shortest, true
+			nap = shortest
 		default:
-			if nap = min(2*nap, longest); busy && nap == longest {
-				busy = false
-				a.Sinks.each(Sink.Idle)
-			}
+			nap = min(2*nap, longest)
 		}
 		a.sleep(call, nap)
 	}
@@ -144,6 +141,7 @@ func (a *shared) drainAll() (most uint64) {
 	for _, b := range *a.polled.Load() {
 		most = max(most, a.drain(b))
 	}
+	a.Sinks.each(Sink.Idle)
 	return most
 }
 

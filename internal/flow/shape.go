@@ -19,7 +19,9 @@ type Shape struct {
 
 // Exit is an instruction that may end a call.
 type Exit struct {
-	Addr        uint64
+	Addr uint64
+	// Target is where a Tail goes.
+	Target      uint64
 	Kind        ExitKind
 	Conditional bool
 }
@@ -104,7 +106,7 @@ func (s *Shaper) findExits(m *Map, part int, entry uint64) {
 			}
 			kind = Tail
 		}
-		s.exits = append(s.exits, Exit{in.Addr, kind, in.Is(arch.Conditional)})
+		s.exits = append(s.exits, Exit{in.Addr, in.Target, kind, in.Is(arch.Conditional)})
 	}
 }
 
