@@ -321,4 +321,10 @@ func (o *recorder) SpaceEnded(s target.Space) {
 }
 
 func (o *recorder) ModulesChanged(target.Space) {}
-func (o *recorder) Closing() error              { return o.armAll(false) }
+
+func (o *recorder) Closing() error {
+	return o.p.Stop(func([]target.Space) error {
+		o.p.Observe(nil)
+		return o.armAll(false)
+	})
+}

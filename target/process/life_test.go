@@ -225,7 +225,6 @@ func TestSystemCallsRestart(t *testing.T) {
 	for range 10 {
 		eventually(t, "all threads sleep", func() bool { return strings.Trim(states(r.cmd.Process.Pid), "S") == "" })
 		r.attach().stop(func(s target.Space) { get(s.Alloc(target.Request{Size: 1})) })
-		r.signal(syscall.SIGWINCH)
 		must(t, r.Close())
 	}
 	r.finishUntraced()
