@@ -190,7 +190,7 @@ func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 // isOrphan reports whether a site that seems to be in fn is in a weak function
 // that follows it. Without sizes, as in kallsyms, that is part of fn.
 func (x *siteFinder) isOrphan(entry uint64, site target.Site, fn *target.Func) bool {
-	if !x.sizeless || entry <= fn.Start {
+	if !x.sizeless || entry < fn.Start {
 		return false
 	}
 	own, ok := x.recognize(entry, arch.Range{})
