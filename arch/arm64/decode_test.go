@@ -160,3 +160,19 @@ func BenchmarkDecode(b *testing.B) {
 		p.Decode(text.Bytes[off:], text.Addr+uint64(off))
 	}
 }
+
+func FuzzInstruction(f *testing.F) {
+	for _, w := range []uint32{0, nop, saveLink, opBL | 1, opADRP, loadNext, opBLR | lr<<5} {
+		f.Add(w, uint64(base), uint64(1<<40))
+	}
+	f.Fuzz(func(t *testing.T, w uint32, addr, at uint64) {
+		code := le.AppendUint32(nil, w)
+		if text, n := (Backend{}).Disassemble(code, addr); text == "" || n != 4 {
+			t.Errorf("disassembled as %q, %d", text, n)
+		}
+		moved, err := Backend{}.AppendMoved(nil, at, code, arch.Insn{Addr: addr})
+		if (err == nil) != (len(moved) > 0) || len(moved)%4 != 0 {
+			t.Errorf("moved as %x, %v", moved, err)
+		}
+	})
+}

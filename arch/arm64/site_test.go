@@ -183,3 +183,16 @@ func BenchmarkTurnOn(b *testing.B) {
 		f()
 	}
 }
+
+func TestKernelWrapperLeavesVectorsAlone(t *testing.T) {
+	const at = 0xffff800080010000
+	code, err := Backend{}.AppendWrapper(nil, at, patchable, 0, arch.Callee{Addr: at + 0x1000})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for ; len(code) > 0; code = code[4:] {
+		if w := le.Uint32(code); usesVector.has(w) || w>>24 == 0xd5 && w&0xfffe0 == sysFPSR {
+			t.Errorf("the wrapper has %08x", w)
+		}
+	}
+}

@@ -41,8 +41,10 @@ func ARM64() Port {
 			0xa9bf7bfd,             // stp x29, x30, [sp, #-16]!
 			0x10000203, 0xb0000010, // adr x3; adrp x16
 			0x58000204, 0x18000211, 0x98000205, 0x5c000200, // ldr x4, w17; ldrsw x5; ldr d0: literals
+			0x1c000201, 0x9c000202, 0x5800021f, 0xd8000200, // ldr s1, q2, xzr; prfm: literals
+			0x5800021e, 0x10ffe03e, // ldr x30; adr x30 of an odd address
 			0x14000040, 0x17ffffc0, 0x94000040, // b, b, bl
-			0x54000200, 0x54fffe0b, // b.eq, b.lt
+			0x54000200, 0x54fffe0b, 0x5400020e, // b.eq, b.lt, b.al
 			0xb4000201, 0x35000210, 0x36180202, 0xb7f80203, // cbz, cbnz, tbz, tbnz
 			0xd61f0200, 0xd63f0020, ret, // br x16; blr x1
 		),
@@ -52,8 +54,8 @@ func ARM64() Port {
 			return addr + uint64(rel), err == nil && ok && (in.Op == arm64asm.BL || in.Op == arm64asm.B)
 		},
 		Flags:    map[string]uint64{"cpsr": 0xf000_0000},
-		Volatile: numbered("x", 8, 17),
-		Live:     []string{"x8"},
+		Volatile: numbered("x", 8, 18),
+		Live:     []string{"x8", "x18"},
 		Vectors:  append(numbered("v", 0, 7), numbered("z", 0, 7)...),
 	}}
 }
