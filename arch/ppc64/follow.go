@@ -38,7 +38,8 @@ func (b *Backend) followModuleStub(text arch.Code, addr uint64) (arch.Lead, bool
 	if stub == nil || b.word(stub[moduleMagicAt:]) != moduleMagic {
 		return arch.Lead{}, false
 	}
-	return arch.Lead{Addr: b.info.ByteOrder.Uint64(stub[moduleCallee:]), Size: size}, true
+	saves := b.word(stub[8:]) == b.saveTOC() // the stubs for ftrace do not
+	return arch.Lead{Addr: b.info.ByteOrder.Uint64(stub[moduleCallee:]), Size: size, SavesTOC: saves}, true
 }
 
 // value is what is known about a register of a stub.
@@ -69,11 +70,12 @@ type stubState struct {
 func (b *Backend) interpret(text arch.Code, addr, toc uint64) (arch.Lead, bool) {
 	var s stubState
 	s.gpr[r2] = value{n: toc, known: toc != 0}
+	saves := b.at(text, addr) == b.saveTOC()
 	for size := 4; size <= maxStub; size += 4 {
 		pc := addr + uint64(size) - 4
 		switch w := b.at(text, pc); {
 		case isBranch(w, opB):
-			return arch.Lead{Addr: destination(w, pc), Size: size}, true
+			return arch.Lead{Addr: destination(w, pc), Size: size, SavesTOC: saves}, true
 		case w&^bitLK == bctr, w == 0x4ce20420: // or ELFv1's thread-safe bnectr+
 			if w&bitLK != 0 {
 				size = b.veneerSize(text, addr, size)
@@ -83,7 +85,9 @@ func (b *Backend) interpret(text arch.Code, addr, toc uint64) (arch.Lead, bool) 
 			if !s.ctr.known || damaged || size == 0 {
 				return arch.Lead{}, false
 			}
-			return arch.Lead{Addr: s.ctr.n, Slot: s.ctr.loaded, Size: size}, true
+			return arch.Lead{Addr: s.ctr.n, Slot: s.ctr.loaded, Size: size, SavesTOC: saves}, true
+		case w == b.saveTOC() && size == 8 && primary(b.at(text, addr)) == opADDIS:
+			saves = true // where older linkers put it
 		case w == ld(r12, pacaKernelTOC, r13) && addr>>48 == 0xc000:
 			s.gpr[r12] = s.gpr[r2] // in the core kernel, toc is the kernel's
 		case primary(w) == opPrefix:

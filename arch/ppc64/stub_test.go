@@ -88,7 +88,7 @@ func TestFollowOwnStubs(t *testing.T) {
 					site := arch.Site{Addr: origin - 64, Form: c.form}
 					code, err := b.AppendStub(nil, origin, site, toc, arch.Callee{Addr: addr, TOC: calleeTOC})
 					lead, ok := b.Follow(arch.Code{Addr: origin, Bytes: code}, origin, toc)
-					if err != nil || !ok || lead.Addr != addr || lead.Slot || lead.Size != len(code) {
+					if err != nil || !ok || lead.Addr != addr || lead.Slot || lead.Size != len(code) || lead.SavesTOC != c.form.RestoresTOC {
 						t.Errorf("%s to %#x with TOC %#x: %v, %+v, %v", c.form.Name, addr, calleeTOC, err, lead, ok)
 					}
 				}
