@@ -80,6 +80,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.AddCommand(
+		a.traceCommand(),
 		a.reportCommand(),
 	)
 	return root

@@ -134,10 +134,13 @@ func (f *Filter) Match(module string, fn *target.Func, index int) bool {
 	return v == Added || v == Unmentioned && f.Subtracts()
 }
 
-// Reaches reports whether any pattern could add a function of a module.
-func (f *Filter) Reaches(module string) bool {
-	return slices.ContainsFunc(f.patterns, func(p pattern) bool { return !p.remove && p.inModule(module) })
+// Touches reports whether any pattern applies in a module.
+func (f *Filter) Touches(module string) bool {
+	return slices.ContainsFunc(f.patterns, func(p pattern) bool { return p.inModule(module) })
 }
+
+// Numbered reports whether any pattern is the number of a site.
+func (f *Filter) Numbered() bool { return len(f.byIndex) > 0 }
 
 // Later returns the filter without the patterns that add functions of any module.
 // In Linux those are expanded once, while the rest wait for modules to load.

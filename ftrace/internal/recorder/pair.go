@@ -7,9 +7,12 @@ import (
 	"github.com/ktext/ktext/internal/detour"
 )
 
-// These keep endless tail calls, and endless new stacks, from nesting forever.
+// MaxChain is the most tail calls that nest in a row. Each later one takes the
+// place of the one before, since an interpreter may make them forever.
+const MaxChain = 32
+
+// These bound what a track remembers of stacks that were left, and of loops.
 const (
-	maxChain  = 32
 	maxStacks = 32
 	maxLoops  = 32
 )
@@ -156,12 +159,12 @@ func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, c call)
 		switch {
 		case next == Tag(Again, c.fn):
 			return
-		case next == Tag(Tail, c.fn) && top.chain == maxChain:
+		case next == Tag(Tail, c.fn) && top.chain == MaxChain:
 			r.pop(t, tracefile.Exit, c.start)
-			c.link, c.chain = jumped, maxChain
+			c.link, c.chain = jumped, MaxChain
 		case next == Tag(Tail, c.fn):
 			c.link, c.chain = jumped, top.chain+1
-		case r.funcs[top.fn].Jumps && !top.over && top.chain < maxChain:
+		case r.funcs[top.fn].Jumps && !top.over && top.chain < MaxChain:
 			c.link, c.chain = guessed, top.chain+1
 		default:
 			sameStack = t.calls[outer].link != switched

@@ -116,7 +116,7 @@ func TestEndlessTailCallsDoNotNest(t *testing.T) {
 	var file bytes.Buffer
 	r := start(&file, Config{})
 	r.Marks(thread, hits(strings.Repeat("+a800 >b800 +b800 >a800 ", 500)+"+a800 -a800"))
-	if got := finish(t, r, &file); strings.Count(got, ")") != 1001 || !strings.HasSuffix(got, "b()a("+strings.Repeat(")", maxChain+1)) {
+	if got := finish(t, r, &file); strings.Count(got, ")") != 1001 || !strings.HasSuffix(got, "b()a("+strings.Repeat(")", MaxChain+1)) {
 		t.Error(got)
 	}
 }
