@@ -1,9 +1,9 @@
 package patch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 
@@ -53,16 +53,21 @@ type work struct {
 
 var workPool = sync.Pool{New: func() any { return new(work) }}
 
+// same is bytes.Equal for slices of one length, without its call for a site's few bytes.
+func same(a, b []byte) bool {
+	if n := len(a); n >= 4 && n <= 8 {
+		return [4]byte(a) == [4]byte(b) && [4]byte(a[n-4:]) == [4]byte(b[n-4:])
+	}
+	return bytes.Equal(a, b)
+}
+
 func (w *work) before(e edit) []byte { return w.data[e.off : e.off+e.n : e.off+e.n] }
 func (w *work) after(e edit) []byte  { return w.data[e.off+e.n : e.off+2*e.n : e.off+2*e.n] }
 
-// reserve makes space for the bytes of an edit.
+// reserve makes space for the bytes of an edit that a commit adds.
 func (w *work) reserve(addr uint64, n int) edit {
 	off := len(w.data)
-	if cap(w.data)-off < 2*n {
-		w.data = slices.Grow(w.data, off+2*n)
-	}
-	w.data = w.data[:off+2*n]
+	w.data = slices.Grow(w.data, 2*n)[:off+2*n]
 	return edit{addr, uint32(off), uint32(n)}
 }
 
@@ -89,28 +94,28 @@ func (b *Batch) Reset() {
 
 // InitNop adds a [Patcher.InitNop].
 func (b *Batch) InitNop(mod *Module, s arch.Site) {
-	b.set(mod, &s, &arch.State{Kind: arch.Compiled}, &arch.State{Kind: arch.Off})
+	b.set(mod, s, arch.State{Kind: arch.Compiled}, arch.State{Kind: arch.Off})
 }
 
 // MakeNop adds a [Patcher.MakeNop].
 func (b *Batch) MakeNop(mod *Module, s arch.Site, addr uint64) {
-	b.set(mod, &s, &arch.State{Kind: arch.Calling, Target: addr}, &arch.State{Kind: arch.Off})
+	b.set(mod, s, arch.State{Kind: arch.Calling, Target: addr}, arch.State{Kind: arch.Off})
 }
 
 // MakeCall adds a [Patcher.MakeCall].
 func (b *Batch) MakeCall(s arch.Site, addr uint64) {
-	b.set(nil, &s, &arch.State{Kind: arch.Off}, &arch.State{Kind: arch.Calling, Target: addr})
+	b.set(nil, s, arch.State{Kind: arch.Off}, arch.State{Kind: arch.Calling, Target: addr})
 }
 
 // ModifyCall adds a [Patcher.ModifyCall].
 func (b *Batch) ModifyCall(s arch.Site, from, to uint64) {
-	b.set(nil, &s, &arch.State{Kind: arch.Calling, Target: from}, &arch.State{Kind: arch.Calling, Target: to})
+	b.set(nil, s, arch.State{Kind: arch.Calling, Target: from}, arch.State{Kind: arch.Calling, Target: to})
 }
 
 // Set adds a change of a site from any state to any other. The targets are the
 // functions that are called in the end: the patcher sees to stubs. A site as
 // compiled counts as calling its [arch.Site.Profiler].
-func (b *Batch) Set(s arch.Site, from, to arch.State) { b.set(nil, &s, &from, &to) }
+func (b *Batch) Set(s arch.Site, from, to arch.State) { b.set(nil, s, from, to) }
 
 // Replace adds a change of any bytes. It copies from and to, which must be
 // equally long. If they are equal, they are only verified.
@@ -118,9 +123,8 @@ func (b *Batch) Replace(addr uint64, from, to []byte) {
 	if len(from) != len(to) {
 		b.refuse(fmt.Errorf("cannot replace %d bytes at %#x with %d", len(from), addr, len(to)))
 	} else if len(from) > 0 {
-		if e, ok := b.add(addr, len(from)); ok {
-			copy(b.w.before(e), from)
-			copy(b.w.after(e), to)
+		if data := b.add(addr, len(from)); data != nil {
+			copy(data[copy(data, from):], to)
 		}
 	}
 }
@@ -129,92 +133,92 @@ func valid(s arch.Site) bool {
 	return s.Form != nil && s.Form.Size > 0 && s.Form.Size <= arch.MaxWindow
 }
 
-func (b *Batch) set(mod *Module, s *arch.Site, from, to *arch.State) {
-	if !valid(*s) {
+func (b *Batch) set(mod *Module, s arch.Site, from, to arch.State) {
+	if !valid(s) {
 		b.refuse(fmt.Errorf("the site at %#x has no valid form: get it from CallAdjust or a backend", s.Addr))
 		return
 	}
-	e, ok := b.add(s.Addr-uint64(s.Form.Before), s.Form.Size)
-	if !ok {
+	p, n := b.p, s.Form.Size
+	data := b.add(s.Addr-uint64(s.Form.Before), n)
+	if data == nil {
 		return
 	}
-	p, w := b.p, b.w
-	plain := from.Kind != arch.Calling || from.Target != s.Profiler
-	if plain && (s.Form.OwnStub || p.hasTOC) {
-		plain = !p.needsStub(mod, s, from) && !p.needsStub(mod, s, to)
+	if (from.Kind != arch.Calling || from.Target != s.Profiler) &&
+		(!s.Form.OwnStub && !p.hasTOC || p.isPlain(mod, s, from) && p.isPlain(mod, s, to)) &&
+		p.backend.Encode(data[:n:n], s, from) == nil && p.backend.Encode(data[n:], s, to) == nil {
+		return
 	}
-	if plain {
-		err := p.backend.Encode(w.before(e), *s, *from)
-		if err == nil {
-			err = p.backend.Encode(w.after(e), *s, *to)
-		}
-		if err == nil {
-			return
-		}
-		if !errors.Is(err, arch.ErrReach) {
-			b.refuse(siteError(s, err))
-			return
-		}
-	}
-	w.indirects = append(w.indirects, indirect{e, *s, mod, *from, *to})
+	// Commit looks at the text, and finds a stub or else the error.
+	w := b.w
+	w.indirects = append(w.indirects, indirect{w.edits[len(w.edits)-1], s, mod, from, to})
+}
+
+// isPlain reports whether the bytes of st follow from st alone.
+func (p *Patcher) isPlain(mod *Module, s arch.Site, st arch.State) bool {
+	return st.Kind != arch.Calling || p.localEntry == nil && !p.needsStub(mod, s, st.Target)
 }
 
 // needsStub reports whether a call must go through a stub however near it is.
-func (p *Patcher) needsStub(mod *Module, s *arch.Site, st *arch.State) bool {
-	if st.Kind != arch.Calling {
-		return false
-	}
-	if s.Form.OwnStub {
+func (p *Patcher) needsStub(mod *Module, s arch.Site, target uint64) bool {
+	if s.Form.OwnStub || s.Form.RestoresTOC {
 		return true
 	}
 	l := *p.modules.Load()
-	if len(l) == 0 {
+	if !p.hasTOC || len(l) == 0 {
 		return false
 	}
 	if mod == nil {
 		mod = l.find(s.Addr)
 	}
-	if mod != nil && mod.Range.Contains(st.Target) {
+	if mod != nil && mod.Range.Contains(target) {
 		return false
 	}
-	toc := l.toc(st.Target)
-	return p.hasTOC && toc != 0 && (mod == nil || mod.TOC != toc)
+	toc := l.toc(target)
+	return toc != 0 && (mod == nil || mod.TOC != toc)
 }
 
-func siteError(s *arch.Site, err error) error {
+func siteError(s arch.Site, err error) error {
 	return fmt.Errorf("%s site at %#x: %w", s.Form.Name, s.Addr, err)
 }
 
-// maxData leaves the upper half of what an edit's offset can count to stubs.
-const maxData = math.MaxInt32
+// maxData leaves most of what an edit's offset can count to growth and to stubs.
+const maxData = 512 << 20
 
-func (b *Batch) add(addr uint64, n int) (edit, bool) {
-	if b.w == nil {
-		b.w = workPool.Get().(*work)
-	}
+// add appends an edit, and returns the space for its old and new bytes, or nil.
+func (b *Batch) add(addr uint64, n int) []byte {
 	w := b.w
-	if addr+uint64(n) < addr || n > (maxData-len(w.data))/2 {
-		b.refuseSize(addr, n)
-		return edit{}, false
+	if w == nil || len(w.edits) == cap(w.edits) || n > (cap(w.data)-len(w.data))/2 || addr+uint64(n) < addr {
+		if w = b.grow(addr, n); w == nil {
+			return nil
+		}
 	}
-	e := w.reserve(addr, n)
+	i, off := len(w.edits), len(w.data)
+	w.edits, w.data = w.edits[:i+1], w.data[:off+2*n]
+	w.edits[i] = edit{addr, uint32(off), uint32(n)}
 	if addr < w.end {
 		w.unordered = true
 	}
-	w.end = e.end()
-	if len(w.edits) == cap(w.edits) {
-		w.edits = slices.Grow(w.edits, len(w.edits)+1)
-	}
-	w.edits = append(w.edits, e)
-	return e, true
+	w.end = addr + uint64(n)
+	return w.data[off:]
 }
 
-func (b *Batch) refuseSize(addr uint64, n int) {
-	if addr+uint64(n) < addr {
-		b.refuse(b.p.fail(ErrRead, addr, nil, nil, errors.New("the change runs past the last address")))
-	} else {
-		b.refuse(errors.New("a batch changes at most 1 GiB: split it"))
+// grow makes room for an edit, or refuses it.
+func (b *Batch) grow(addr uint64, n int) *work {
+	if b.w == nil {
+		b.w = workPool.Get().(*work)
 	}
+	switch w := b.w; {
+	case addr+uint64(n) < addr:
+		b.refuse(b.p.fail(ErrRead, addr, nil, nil, errors.New("the change runs past the last address")))
+	case n > (maxData-len(w.data))/2:
+		b.refuse(errors.New("a batch changes at most 256 MiB: split it"))
+	default:
+		// Doubling is quicker than append's gentler growth.
+		w.edits = slices.Grow(w.edits, len(w.edits)+1)
+		w.data = slices.Grow(w.data, len(w.data)+2*n)
+		return w
+	}
+	return nil
 }
 
 func (b *Batch) refuse(err error) {

@@ -1,7 +1,6 @@
 package patch
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 
@@ -9,28 +8,26 @@ import (
 )
 
 // planSteps asks the backend how to make each change while threads run.
-func (c *commit) planSteps(offer arch.Live) error {
-	steps := c.steps[:0]
+func (c *commit) planSteps(offer arch.Live) (err error) {
+	steps, b, data, phases := c.steps[:0], c.p.backend, c.data, uint(0)
 	for _, e := range c.sites {
-		from, to := c.before(e), c.after(e)
-		if bytes.Equal(from, to) {
+		n, both := len(steps), data[e.off:][:2*e.n]
+		from, to := both[:e.n:e.n], both[e.n:]
+		if same(from, to) {
 			continue
 		}
-		n := len(steps)
-		var err error
-		if steps, err = c.p.backend.Steps(steps, e.addr, from, to, offer); err != nil {
-			return fmt.Errorf("text at %#x, from %s to %s: %w", e.addr,
-				Disassemble(c.p.backend, e.addr, from), Disassemble(c.p.backend, e.addr, to), err)
+		if steps, err = b.Steps(steps, e.addr, from, to, offer); err != nil {
+			return fmt.Errorf("text at %#x, from %s to %s: %w", e.addr, Disassemble(b, e.addr, from), Disassemble(b, e.addr, to), err)
 		}
 		for i := n; i < len(steps); i++ {
 			s := &steps[i]
 			if off := s.Addr - e.addr; off >= uint64(e.n) || off+uint64(s.Len) > uint64(e.n) || s.Len > 8 || s.Phase >= arch.Phases {
-				return fmt.Errorf("the %s backend's steps stray from the change at %#x", c.p.backend.Info().Name, e.addr)
+				return fmt.Errorf("the %s backend's steps stray from the change at %#x", b.Info().Name, e.addr)
 			}
-			c.phases |= 1 << s.Phase
+			phases |= 1 << (s.Phase % arch.Phases)
 		}
 	}
-	c.steps = steps
+	c.steps, c.phases = steps, phases
 	return nil
 }
 

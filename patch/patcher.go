@@ -16,6 +16,8 @@ type Patcher struct {
 	text    Text
 	backend arch.Backend
 	hasTOC  bool
+	// localEntry is set if a direct call may have to skip the start of its callee.
+	localEntry func(other byte, code []byte) int
 	// modules is replaced whole, so that filling a batch takes no lock.
 	modules atomic.Pointer[moduleList]
 
@@ -26,7 +28,7 @@ type Patcher struct {
 
 // New returns a patcher for text, which holds code of the backend b.
 func New(text Text, b arch.Backend) *Patcher {
-	p := &Patcher{text: text, backend: b, hasTOC: b.Info().TOCBias != 0}
+	p := &Patcher{text: text, backend: b, hasTOC: b.Info().TOCBias != 0, localEntry: b.Info().LocalEntry}
 	p.modules.Store(new(moduleList))
 	return p
 }

@@ -25,6 +25,13 @@ type stubKey struct {
 	site uint64 // only if the form has OwnStub
 }
 
+// route says what an existing stub is good for. One that leaves the TOC for its
+// caller to restore serves only the sites that do, and the other way round.
+type route struct {
+	target   uint64
+	savesTOC bool
+}
+
 // rooms is what a patcher remembers of a module's Room. A stub is never taken
 // away, since a thread may be in it.
 type rooms struct {
@@ -40,8 +47,8 @@ type linker struct {
 	kept     *rooms
 	next     []uint64
 	built    map[stubKey][]arch.Code
-	existing map[uint64][]uint64 // the stubs of mod.Stubs, by where they lead
-	checked  map[uint64]bool     // built stubs that were seen to be intact
+	existing map[route][]uint64 // the stubs of mod.Stubs
+	checked  map[uint64]bool    // built stubs that were seen to be intact
 }
 
 // resolve fills in the bytes of a change that may involve stubs.
@@ -49,9 +56,9 @@ func (c *commit) resolve(in *indirect, found []byte) error {
 	if err := c.resolveFrom(in, found); err != nil {
 		return err
 	}
-	s, to := &in.site, in.to
-	if !c.p.needsStub(in.mod, s, &to) {
-		err := c.p.backend.Encode(c.after(in.edit), *s, to)
+	s, to := in.site, in.to
+	if to.Kind != arch.Calling || !c.p.needsStub(in.mod, s, to.Target) {
+		err := c.p.backend.Encode(c.after(in.edit), s, c.direct(to))
 		if err == nil {
 			return nil
 		}
@@ -76,22 +83,44 @@ func (c *commit) resolve(in *indirect, found []byte) error {
 	return l.build(in.site, in.to.Target, calls)
 }
 
+// direct returns st as a call with no stub makes it. That skips a global entry,
+// which would compute its TOC from a register that no site sets.
+func (c *commit) direct(st arch.State) arch.State {
+	if st.Kind != arch.Calling || c.p.localEntry == nil {
+		return st
+	}
+	local, ok := c.locals[st.Target]
+	if !ok {
+		// A text need not hold the callees of its sites.
+		if code := make([]byte, 8); c.p.text.Read(st.Target, code) == nil {
+			local = c.p.localEntry(0, code)
+		}
+		if c.locals == nil {
+			c.locals = map[uint64]int{}
+		}
+		c.locals[st.Target] = local
+	}
+	st.Target += uint64(local)
+	return st
+}
+
 // resolveFrom checks that found is the site in its from state, by any route.
 func (c *commit) resolveFrom(in *indirect, found []byte) error {
 	var expected []byte
+	scratch := &c.scratch
 	is := func(st arch.State) bool {
 		want := c.before(in.edit)
 		if c.p.backend.Encode(want, in.site, st) != nil {
 			return false
 		}
-		same := bytes.Equal(want, found)
-		if !same && expected == nil {
-			expected = slices.Clone(want)
+		ok := same(want, found)
+		if !ok && expected == nil {
+			expected = append(scratch[:0], want...)
 		}
-		return same
+		return ok
 	}
 	from := in.from
-	if is(from) {
+	if is(c.direct(from)) || is(from) {
 		return nil
 	}
 	if from.Kind != arch.Calling {
@@ -105,11 +134,17 @@ func (c *commit) resolveFrom(in *indirect, found []byte) error {
 		return err
 	}
 	if l != nil {
-		ok, err := l.find(in.site, in.from.Target, func(stub uint64) bool {
+		calls := func(stub uint64) bool {
 			from.Target = stub
 			return is(from)
-		})
-		if ok || err != nil {
+		}
+		// Whatever stub the site calls now, it may stop calling it.
+		for _, saves := range []bool{false, true} {
+			if slices.ContainsFunc(l.existing[route{in.from.Target, saves}], calls) {
+				return nil
+			}
+		}
+		if ok, err := l.find(in.site, in.from.Target, calls); ok || err != nil {
 			return err
 		}
 	}
@@ -125,7 +160,7 @@ func (c *commit) linker(in *indirect) (*linker, error) {
 	if l := c.links[mod]; l != nil || mod == nil {
 		return l, nil
 	}
-	l := &linker{commit: c, mod: mod, built: map[stubKey][]arch.Code{}, existing: map[uint64][]uint64{}, checked: map[uint64]bool{}}
+	l := &linker{commit: c, mod: mod, built: map[stubKey][]arch.Code{}, existing: map[route][]uint64{}, checked: map[uint64]bool{}}
 	for _, r := range mod.Stubs {
 		if err := l.scan(r); err != nil {
 			return nil, err
@@ -181,7 +216,8 @@ func (l *linker) scan(r arch.Range) error {
 			}
 			lead.Addr = info.ByteOrder.Uint64(slot[:])
 		}
-		l.existing[lead.Addr] = append(l.existing[lead.Addr], at)
+		key := route{lead.Addr, lead.SavesTOC}
+		l.existing[key] = append(l.existing[key], at)
 	}
 	return nil
 }
@@ -225,7 +261,7 @@ func (l *linker) key(s arch.Site, target uint64) stubKey {
 // find offers use each stub that takes s to target, until it accepts one.
 func (l *linker) find(s arch.Site, target uint64, use func(stub uint64) bool) (bool, error) {
 	key := l.key(s, target)
-	if !s.Form.OwnStub && slices.ContainsFunc(l.existing[target], use) {
+	if !s.Form.OwnStub && slices.ContainsFunc(l.existing[route{target, s.Form.RestoresTOC}], use) {
 		return true, nil
 	}
 	for _, stub := range l.built[key] {
@@ -275,7 +311,7 @@ func (l *linker) build(s arch.Site, target uint64, use func(stub uint64) bool) e
 		}
 		code, err := l.p.backend.AppendStub(nil, at, s, l.mod.TOC, key.to)
 		if err != nil && !errors.Is(err, arch.ErrReach) {
-			return siteError(&s, err)
+			return siteError(s, err)
 		}
 		if err != nil || uint64(len(code)) > r.End-at {
 			continue
@@ -292,7 +328,7 @@ func (l *linker) build(s arch.Site, target uint64, use func(stub uint64) bool) e
 		l.next[i] = alignStub(e.end())
 		return nil
 	}
-	return siteError(&s, fmt.Errorf("%#x is %w without a stub, and module %q has neither one that leads there nor room for one near the site", target, arch.ErrReach, l.mod.Name))
+	return siteError(s, fmt.Errorf("%#x is %w without a stub, and module %q has neither one that leads there nor room for one near the site", target, arch.ErrReach, l.mod.Name))
 }
 
 // keepStubs records the stubs that the commit wrote.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/ktext/ktext/arch"
 )
@@ -39,6 +40,11 @@ type commit struct {
 	sites []edit // verified, in order of address, and disjoint
 	stubs []edit
 	links map[*Module]*linker
+	// locals has the offset of the local entry of each callee.
+	locals map[uint64]int
+	// next indexes the indirect change that is likely to be wanted next.
+	next    int
+	scratch [arch.MaxWindow]byte
 }
 
 // prepare reads and verifies the text, and works out every write.
@@ -81,9 +87,12 @@ func (c *commit) read() error {
 	}
 	size := 0
 	for i := 0; i < len(c.edits); {
-		r, end := run{Code: arch.Code{Addr: c.edits[i].addr}, first: i}, c.edits[i].end()
-		for i++; i < len(c.edits) && (c.edits[i].addr <= end || c.edits[i].addr-end <= c.gap); i++ {
-			end = max(end, c.edits[i].end())
+		r, end := run{Code: arch.Code{Addr: c.edits[i].addr}, first: i}, c.edits[i].addr
+		for _, e := range c.edits[i:] {
+			if e.addr > end && e.addr-end > c.gap {
+				break
+			}
+			end, i = max(end, e.end()), i+1
 		}
 		r.last = i
 		n := int(end - r.Addr)
@@ -114,34 +123,53 @@ func (c *commit) readError(r run, err error) error {
 	return c.p.fail(ErrRead, e.addr, c.before(e), nil, err)
 }
 
+// indirect returns what more is known of e, or nil.
 func (c *commit) indirect(e edit) *indirect {
-	i, ok := slices.BinarySearchFunc(c.indirects, e.off, func(in indirect, off uint32) int { return cmp.Compare(in.off, off) })
-	if !ok {
-		return nil
+	i := c.next
+	if i >= len(c.indirects) || c.indirects[i].off != e.off {
+		i = sort.Search(len(c.indirects), func(i int) bool { return c.indirects[i].off >= e.off })
+		if i == len(c.indirects) || c.indirects[i].off != e.off {
+			return nil
+		}
 	}
+	c.next = i + 1
 	return &c.indirects[i]
 }
 
 // verify compares every edit with the text, and fills c.sites.
 func (c *commit) verify() error {
+	check := c.compare
 	if c.sites = c.edits; c.unordered {
-		c.sites = make([]edit, 0, len(c.edits))
+		c.sites, check = make([]edit, 0, len(c.edits)), c.chain
 	}
 	for _, r := range c.runs {
-		for _, e := range c.edits[r.first:r.last] {
-			found := r.Bytes[e.addr-r.Addr:][:e.n]
-			var err error
-			if c.unordered {
-				err = c.chain(e, found)
-			} else if len(c.indirects) > 0 || !bytes.Equal(found, c.before(e)) {
-				err = c.compare(e, found)
+		for edits := c.edits[r.first:r.last]; len(edits) > 0; edits = edits[1:] {
+			if !c.unordered {
+				if edits = edits[c.matching(edits, r.Code):]; len(edits) == 0 {
+					break
+				}
 			}
-			if err != nil {
+			if err := check(edits[0], r.At(edits[0].addr, int(edits[0].n))); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// matching counts the edits, of an ordered batch, that come before the first
+// that is indirect or does not match text.
+func (c *commit) matching(edits []edit, text arch.Code) int {
+	stop, data := ^uint32(0), c.data
+	if c.next < len(c.indirects) {
+		stop = c.indirects[c.next].off
+	}
+	for i, e := range edits {
+		if e.off >= stop || !same(data[e.off:][:e.n], text.Bytes[e.addr-text.Addr:][:e.n]) {
+			return i
+		}
+	}
+	return len(edits)
 }
 
 // chain adds e to c.sites, or joins it to an earlier change of the same bytes.

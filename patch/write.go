@@ -52,7 +52,7 @@ func (c *commit) writeRuns() *mishap {
 		open := false
 		for ; len(rest) > 0 && rest[0].addr < r.End(); rest = rest[1:] {
 			e := rest[0]
-			if bytes.Equal(c.before(e), c.after(e)) {
+			if same(c.before(e), c.after(e)) {
 				continue
 			}
 			copy(r.Bytes[e.addr-r.Addr:], c.after(e))

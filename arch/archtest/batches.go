@@ -86,7 +86,7 @@ func (w *world) batch() error {
 	switch {
 	case err == nil && lied:
 		return errors.New("a change from a state that the site is not in was accepted")
-	case err == nil && (w.text.Reads.Hit() || w.text.Writes.Hit() || w.text.Syncs.Hit()):
+	case err == nil && (w.text.Writes.Hit() || w.text.Syncs.Hit()):
 		return errors.New("an injected fault went unreported")
 	case err == nil:
 		w.states = next

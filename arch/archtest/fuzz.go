@@ -140,6 +140,9 @@ func (p *Port) reaches(mem arch.Code, s arch.Site, q arch.Query, mod *patch.Modu
 	if !ok || to == target {
 		return ok
 	}
+	if local := p.Backend.Info().LocalEntry; local != nil && to == target+uint64(local(0, mem.From(target))) {
+		return true
+	}
 	lead, ok := p.Backend.Follow(mem, to, mod.TOC)
 	return ok && mod.Room[0].Contains(to) && !lead.Slot && lead.Addr == target
 }
