@@ -73,7 +73,7 @@ func (s *space) bounds() arch.Range {
 }
 
 // awaited reports whether a thread that we cannot move may go on at addr, in
-// or near a function, so that a new window must not hide it.
+// a function, so that a new window must not hide it.
 func (o *object) awaited(fn int32, addr uint64) bool {
 	for _, l := range o.instances {
 		c := l.space.takeCensus()
@@ -81,9 +81,7 @@ func (o *object) awaited(fn int32, addr uint64) bool {
 			continue
 		}
 		// Nothing can wait at an address that is hidden already.
-		if l.stubs == nil || !slices.ContainsFunc(l.stubs[fn], func(st *stub) bool {
-			return st.Start < addr && addr < st.End || st.way == byShortJump && st.pad == addr
-		}) {
+		if l.stubs == nil || !slices.ContainsFunc(l.stubs[fn], func(st *stub) bool { return st.Start < addr && addr < st.End }) {
 			return true
 		}
 	}

@@ -33,13 +33,18 @@ func (p *planner) cover() {
 				floor, next = last+1, p.adopt(next, last)
 				continue
 			}
-			if why = errTight; p.object.scan.Opaque(int(p.fn)) {
-				why = errOpaque
-			}
+			why = p.noRoom()
 		}
 		p.trap(s, why)
 		floor, next = s.insn+1, next+1
 	}
+}
+
+func (p *planner) noRoom() error {
+	if p.object.scan.Opaque(int(p.fn)) {
+		return errOpaque
+	}
+	return errTight
 }
 
 // jump covers a spot with a new window, or by a longer last one, and returns
@@ -47,29 +52,27 @@ func (p *planner) cover() {
 func (p *planner) jump(spot, floor int) (last int, ok bool) {
 	i := p.spots[spot].insn
 	if s, ok := p.fit(i, floor, p.abi.Jump.Len); ok {
-		p.open(s, byJump, 0)
+		p.open(s, byJump)
 		return s.last, true
 	}
 	if p.extend(i, floor) {
 		return i, true
 	}
+	// A thread may be parked on a pad, so pads need to see every thread.
 	short, ok := p.prober.(arch.ShortJumper)
-	if !ok {
+	if !ok || p.caps.Kernel {
 		return 0, false
 	}
 	s, ok := p.fit(i, floor, short.ShortJump().Len)
 	if !ok {
 		return 0, false
 	}
-	pad, ok := p.findPad(s, short.ShortJump().Reach)
-	if ok {
-		p.open(s, byShortJump, pad)
-	}
-	return s.last, ok
+	p.open(s, byShortJump)
+	return s.last, true
 }
 
-func (p *planner) open(s span, way way, pad uint64) {
-	w := window{Range: arch.Range{Start: p.insns[s.first].Addr, End: p.insns[s.last].End()}, pad: pad, fn: p.fn, way: way, spill: s.spill}
+func (p *planner) open(s span, way way) {
+	w := window{Range: arch.Range{Start: p.insns[s.first].Addr, End: p.insns[s.last].End()}, fn: p.fn, way: way, spill: s.spill}
 	p.hold(p.object, &w, true)
 	p.windows = append(p.windows, w)
 }
@@ -179,20 +182,4 @@ func (p *planner) immovable(i int) error {
 		return p.object.obstacles[in.Addr]
 	}
 	return p.object.forbids(in)
-}
-
-// findPad finds room for a long jump within reach of a short one that covers
-// s. It takes the end of some padding, since a return may need the start.
-func (p *planner) findPad(s span, reach uint64) (uint64, bool) {
-	scan, size := p.object.scan, uint64(p.abi.Jump.Len)
-	from, align := p.insns[s.first].Addr, uint64(p.prober.Info().Align)
-	own := arch.Range{Start: from - size + 1, End: p.insns[s.last].End() + uint64(s.spill)}
-	for _, margin := range [...]uint64{size - 1, 0} {
-		for pad := (from + reach) &^ (align - 1); pad+reach >= from && pad >= margin+align; pad -= align {
-			if !own.Contains(pad) && scan.Spare(pad-margin, pad+size) && !p.object.awaited(p.fn, pad) {
-				return pad, true
-			}
-		}
-	}
-	return 0, false
 }

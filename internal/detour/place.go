@@ -49,14 +49,17 @@ func (l *loaded) place() error {
 	}
 	l.space.landings.forgetHidden(l.space)
 	// A new window may overlap an old one, so they are two batches.
-	if err := l.remove(gone); err != nil {
+	if err = l.moveThreads(l.space.leavePad); err == nil {
+		err = l.remove(gone)
+	}
+	if err != nil {
 		l.space.retire(come...)
 		return err
 	}
 	if come, err = l.install(come); err != nil {
 		return err
 	}
-	return errors.Join(l.moveThreads(come, gone), l.publishOriginals(come, gone))
+	return errors.Join(l.moveThreads(l.space.resolve), l.publishOriginals(come, gone))
 }
 
 // build returns stubs for the windows that have none, and the stubs that have
@@ -106,6 +109,9 @@ func (l *loaded) build() (come, gone []*stub, err error) {
 
 // obstructAll keeps every hook of a window from needing it again.
 func (o *object) obstructAll(w *window, why error) {
+	if len(w.hooks) == 0 {
+		o.obstruct(w.fn, w.Start, why)
+	}
 	for _, h := range w.hooks {
 		o.obstruct(w.fn, h.at, why)
 	}
@@ -268,26 +274,17 @@ func (s *space) disarmPost(st *stub) error {
 	return s.Write(at, jump)
 }
 
-// moveThreads takes threads out of the text that has just changed under them.
-func (l *loaded) moveThreads(come, gone []*stub) error {
+// moveThreads sends each thread that is in the module where move says.
+func (l *loaded) moveThreads(move func(pc uint64) uint64) error {
 	pc := l.space.engine.abi.PC
 	var regs arch.Regs
 	for _, t := range l.space.Threads() {
 		if t.Regs(&regs) != nil || !l.Contains(regs[pc]) {
 			continue
 		}
-		to := regs[pc]
-		for _, st := range gone {
-			if st.way == byShortJump && l.Bias+st.pad == regs[pc] {
-				to = l.Bias + st.Start
-			}
-		}
-		if len(come) > 0 {
-			to = l.space.resolve(to)
-		}
-		if to != regs[pc] {
+		if to := move(regs[pc]); to != regs[pc] {
 			regs[pc] = to
-			if err := t.SetRegs(&regs); err != nil && !errors.Is(err, target.ErrGone) {
+			if err := ignoreGone(t.SetRegs(&regs)); err != nil {
 				return err
 			}
 		}

@@ -14,7 +14,8 @@ import (
 // them. Nothing enters it but at its start. Addresses are as linked.
 type window struct {
 	arch.Range
-	// pad is the padding where a short jump lands on a long one.
+	// pad is where a short jump lands on a long one: in padding, or in the bytes
+	// that another window of the function does not need.
 	pad   uint64
 	hooks []*Hook
 	fn    int32
@@ -75,7 +76,12 @@ func (p *planner) plan(o *object, fn int32) {
 	if len(own.hooks) > 0 && !own.lifted {
 		p.insns = o.scan.Insns(p.insns[:0], int(fn))
 		p.findSpots(own)
-		p.cover()
+		for p.cover(); !p.findPads(); p.cover() {
+			for i := range p.windows {
+				p.hold(o, &p.windows[i], false)
+			}
+			p.windows = p.windows[:0]
+		}
 	}
 	own.windows = p.windowSlab.clone(p.windows)
 }
@@ -85,7 +91,7 @@ func (p *planner) hold(o *object, w *window, take bool) {
 	if w.spill != 0 {
 		o.scan.Hold(w.End, w.End+uint64(w.spill), take)
 	}
-	if w.way == byShortJump {
+	if w.pad != 0 {
 		o.scan.Hold(w.pad, w.pad+uint64(p.abi.Jump.Len), take)
 	}
 }

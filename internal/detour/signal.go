@@ -1,7 +1,6 @@
 package detour
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/ktext/ktext/arch"
@@ -36,26 +35,6 @@ func (s *space) signal(t target.Thread, fault bool) error {
 		return nil
 	}
 	return t.SetRegs(&regs)
-}
-
-// leavePad moves a thread from a pad back to the short jump that it has just
-// taken, since the pad may be gone when the handler returns.
-func (s *space) leavePad(pc uint64) uint64 {
-	l := s.moduleAt(pc)
-	short, ok := s.engine.prober.(arch.ShortJumper)
-	if !ok || l == nil || l.stubs == nil || !l.object.scan.Held(pc-l.Bias) {
-		return pc
-	}
-	near, funcs := around(pc-l.Bias, short.ShortJump().Reach+reachMargin), l.object.funcs
-	fn, _ := slices.BinarySearchFunc(funcs, near.Start, func(f target.Func, addr uint64) int { return cmp.Compare(f.End, addr) })
-	for ; fn < len(funcs) && funcs[fn].Start < near.End; fn++ {
-		for _, st := range l.stubs[fn] {
-			if st.way == byShortJump && l.Bias+st.pad == pc {
-				return l.Bias + st.Start
-			}
-		}
-	}
-	return pc
 }
 
 // interruptRoutine sees to it that the signal handler can itself hit a hook.
