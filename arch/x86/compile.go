@@ -149,10 +149,9 @@ func (c *compiler) compile(op arch.Op) {
 	case arch.OpSet:
 		c.set(op.Reg, a)
 	case arch.OpClock:
-		c.raw("\x0f\x31") // rdtsc
-		c.joinHalves(c.scratch(a))
+		c.clock(c.scratch(a))
 	case arch.OpThread:
-		c.thread(c.scratch(a))
+		c.thread(c.scratch(a), int32(op.Imm))
 	case arch.OpSyscall:
 		c.syscall(uint64(op.Imm))
 	case arch.OpCall:

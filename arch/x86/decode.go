@@ -89,13 +89,13 @@ func (f *fields) classifyByOperand(code []byte, in *arch.Insn) {
 		}
 	case 0x11f:
 		if hasPrefix(code, sealed) {
-			in.Traits = arch.Landing
+			in.Traits = arch.Landing | arch.Nop
 		} else if f.prefixes&hasLock == 0 {
 			in.Traits = arch.Nop | arch.Filler
 		}
 	case 0x11e:
 		if f.prefixes&hasRep != 0 && f.modrm == 0xfa {
-			in.Traits = arch.Landing
+			in.Traits = arch.Landing | arch.Nop
 		}
 	case 0xc7:
 		if f.modrm == 0xf8 { // xbegin

@@ -85,8 +85,8 @@ func (c *compiler) shift(group, to, x reg, n byte) {
 	c.bytes(n)
 }
 
-// joinHalves computes %edx:%eax.
-func (c *compiler) joinHalves(to reg) {
+func (c *compiler) clock(to reg) {
+	c.raw("\x0f\x31") // rdtsc
 	c.shiftLeft(c.scratch(rdx), rdx, 32)
 	c.mem(w64, opLea, to, address{base: c.scratch(rax), index: rdx})
 }
@@ -104,12 +104,10 @@ func (c *compiler) hash(to, x reg) {
 	c.regs(w32, opZeroExtend16, to, rcx)
 }
 
-func (c *compiler) thread(to reg) {
-	if c.env.Kernel { // which may not have enabled rdgsbase
-		const gsBase = 0xc0000101
-		c.constant(c.scratch(rcx), gsBase)
-		c.raw("\x0f\x32") // rdmsr
-		c.joinHalves(to)
+func (c *compiler) thread(to reg, perCPU int32) {
+	if c.env.Kernel {
+		c.bytes(0x65) // %gs
+		c.load(to, noReg.plus(perCPU))
 		return
 	}
 	// Unlike a load from %fs:0, this cannot fault in a thread without TLS.

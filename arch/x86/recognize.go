@@ -28,6 +28,9 @@ func (Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State, b
 	body := fn + uint64(landingLen(text.From(fn)))
 
 	// An entry before the function marks the prefix of a patchable entry.
+	if q.Entry != 0 && q.Entry < fn && !isPrefix(text, q.Entry, fn) {
+		return arch.Site{}, arch.State{}, false
+	}
 	addr := max(q.Entry, body)
 	s, st, ok := match(text, addr, positionOf(text, body, addr), q)
 	if !ok && q.Entry == 0 && q.IsProfiler != nil {
@@ -40,6 +43,13 @@ func (Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State, b
 	}
 	s.Func = fn
 	return s, st, true
+}
+
+// isPrefix reports whether only one-byte nops lie from entry up to fn. Both
+// compilers use those, and any other entry there is a site of its own.
+func isPrefix(text arch.Code, entry, fn uint64) bool {
+	code := text.From(entry)
+	return fn-entry <= uint64(len(code)) && len(bytes.TrimLeft(code[:fn-entry], "\x90")) == 0
 }
 
 // match recognises the site at addr.

@@ -54,8 +54,9 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 	volatile := []reg{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11}
 	a := newAsm(dst, at)
 	vectors := func(group reg) {
-		a.raw("\x8c\xc8\xa8\x03") // mov %cs,%eax; test $3,%al
-		inKernel := a.jump8(opJumpIf8 + ifEqual)
+		if int64(at) < 0 { // in a kernel
+			return
+		}
 		if group == 4 {
 			a.mem(w64, opLea, rsp, rsp.plus(-areaSize))
 			a.constant(rax, 0)
@@ -66,7 +67,6 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 		a.constant(rax, components)
 		a.constant(rdx, 0)
 		a.mem(w64, 0x1ae, group, rsp.plus(0))
-		a.land8(inKernel)
 	}
 
 	a.push(rbp)
