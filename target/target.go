@@ -116,6 +116,8 @@ const (
 	Shared
 	// Private memory is writable, and zero again in a forked child.
 	Private
+	// Plain memory is writable, and a forked child has a copy of it.
+	Plain
 )
 
 // Request describes memory to borrow.

@@ -15,11 +15,11 @@ var (
 	// PGRestore is that call followed by "ld r2". It is turned off by a branch
 	// over the load: no stub has saved r2 then, yet a thread that is inside the
 	// call still needs the load. For the same reason it never calls directly.
-	PGRestore = &arch.Form{Name: "pg-toc", Size: 8, Late: true, RestoresTOC: true, OwnStub: true}
+	PGRestore = &arch.Form{Name: "pg-toc", Size: 8, Late: true, RestoresTOC: true}
 
 	// PGModule is PGRestore in a Linux module. The load is no part of the site,
 	// because the file has a nop there, which the loader replaces.
-	PGModule = &arch.Form{Name: "pg-module", Size: 4, Late: true, RestoresTOC: true, OwnStub: true}
+	PGModule = &arch.Form{Name: "pg-module", Size: 4, Late: true, RestoresTOC: true}
 
 	// MProfile is -mprofile-kernel's "mflr r0; bl _mcount" at the local entry.
 	// What it calls returns through CTR, with LR restored from r0.

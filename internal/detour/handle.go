@@ -31,7 +31,9 @@ func (e *Engine) run(hit *Hit, post bool) (diverted, ok bool) {
 		handler.Post(hit)
 		diverted = hit.Regs[e.abi.PC] != pc || hit.Regs[e.abi.SP] != sp
 	case !post && handler.Pre != nil:
-		diverted = handler.Pre(hit)
+		if diverted = handler.Pre(hit); diverted {
+			e.acrossTOCs(hit)
+		}
 	}
 	if !diverted {
 		hit.Regs[e.abi.PC], hit.Regs[e.abi.SP] = pc, sp

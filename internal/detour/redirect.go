@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/target"
 )
 
 // redirection is the part of a stub that sends calls elsewhere.
@@ -37,11 +38,35 @@ func (w *stubWriter) writeRedirect(st *stub, h *Hook, r *Redirect) (err error) {
 	}
 	to := w.space.replacement(r)
 	if to.loaded {
-		from := arch.Callee{Addr: w.Bias + w.object.funcs[h.fn].Start, TOC: w.TOC}
-		w.code, err = w.engine.prober.AppendRedirect(w.code, w.here(), from, arch.Callee{Addr: to.bias + r.To, TOC: to.toc})
+		w.code, err = w.appendRedirect(w.code, w.here(), h.fn, r.Object, r.To, to)
 	}
 	st.redirect = &redirection{r, to, w.offset()}
 	return err
+}
+
+// appendRedirect adds the code that sends a call of the module's function fn
+// to the one at addr, as linked, in an object.
+func (l *loaded) appendRedirect(dst []byte, at uint64, fn int32, o target.Object, addr uint64, m moduleKey) ([]byte, error) {
+	prober := l.space.engine.prober
+	from := arch.Callee{Addr: l.Bias + l.object.funcs[fn].Start, TOC: l.TOC}
+	to := arch.Callee{Addr: m.bias + addr, TOC: m.toc}
+	toc, ok := prober.(arch.TOCRedirector)
+	if !ok || from.TOC == 0 || from.TOC == to.TOC && keepsTOC(prober.Info(), o, addr) {
+		return prober.AppendRedirect(dst, at, from, to)
+	}
+	stub, err := l.returnStub(toc)
+	if err != nil {
+		return dst, err
+	}
+	return toc.AppendRedirectVia(dst, at, l.Range, stub, to)
+}
+
+// keepsTOC reports whether a function surely returns with its module's TOC.
+// One that does not set that up may be PC-relative code, which need not. Go's
+// stack walks could not pass a return stub, and its code does without.
+func keepsTOC(info *arch.Info, o target.Object, addr uint64) bool {
+	i := target.FuncAt(o.Funcs(), addr)
+	return info.Descriptors || i >= 0 && (o.Funcs()[i].Local != 0 || o.Funcs()[i].Traits&(target.Go|target.GoAsm) != 0)
 }
 
 // redirectMoved reports whether a stub's replacement has come or gone.
@@ -50,7 +75,10 @@ func (l *loaded) redirectMoved(st *stub) bool {
 }
 
 // reviewRedirects has those built again whose replacement has come or gone.
+// It is called whenever the list of modules has changed.
 func (s *space) reviewRedirects() {
+	s.redirects.diversions.Clear()
+	s.reviewUnwinders()
 	for _, l := range s.modules {
 		for fn, stubs := range l.stubs {
 			if slices.ContainsFunc(stubs, l.redirectMoved) {
@@ -63,25 +91,53 @@ func (s *space) reviewRedirects() {
 // publishOriginals points each replacement's variable at the original code.
 // The program may copy that pointer, so the code is kept for good.
 func (l *loaded) publishOriginals(come, gone []*stub) (err error) {
-	s := l.space
-	publish := func(st *stub, addr uint64) {
-		if r := st.redirect; r.Original != 0 && r.to.loaded && !l.redirectMoved(st) {
-			var pointer [8]byte
-			s.engine.prober.Info().ByteOrder.PutUint64(pointer[:], addr)
-			err = errors.Join(err, s.Write(r.to.bias+r.Original, pointer[:]))
-			s.keep = true
-			l.object.scan.Enter(st.End)
-		}
-	}
 	for _, st := range gone {
 		if st.redirect != nil {
-			publish(st, l.Bias+l.object.funcs[st.fn].Start)
+			fn := &l.object.funcs[st.fn]
+			err = errors.Join(err, l.publish(st, l.Bias+fn.Start+uint64(fn.Local)))
 		}
 	}
 	for _, st := range come {
 		if st.redirect != nil {
-			publish(st, st.addr+uint64(st.redirect.original))
+			err = errors.Join(err, l.publish(st, st.addr+uint64(st.redirect.original)))
 		}
 	}
 	return err
+}
+
+// publish makes calls through a replacement's variable arrive at a local entry.
+func (l *loaded) publish(st *stub, addr uint64) (err error) {
+	s, r := l.space, st.redirect
+	if r.Original == 0 || !r.to.loaded || l.redirectMoved(st) {
+		return nil
+	}
+	if toc, ok := s.engine.prober.(arch.TOCRedirector); ok {
+		local := addr
+		addr, err = s.keepCode(st.addr, func(at uint64) ([]byte, error) { return toc.AppendPointee(nil, at, local, l.TOC) })
+		if err != nil {
+			return err
+		}
+	}
+	s.keep = true
+	l.object.scan.Enter(st.End)
+	var pointer [8]byte
+	s.engine.prober.Info().ByteOrder.PutUint64(pointer[:], addr)
+	return s.Write(r.to.bias+r.Original, pointer[:])
+}
+
+// keepCode writes code, in reach of near, that stays after we have left.
+func (s *space) keepCode(near uint64, generate func(at uint64) ([]byte, error)) (addr uint64, err error) {
+	err = s.inArena(near, 0, func(a *arena) error {
+		addr = a.next
+		code, err := generate(addr)
+		if err != nil {
+			return err
+		}
+		return a.add(code)
+	})
+	if err != nil {
+		return 0, err
+	}
+	s.keep = true
+	return addr, s.flush()
 }

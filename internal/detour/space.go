@@ -29,7 +29,8 @@ type space struct {
 	keep   bool
 	census *census
 
-	landings landings
+	landings  landings
+	redirects redirects
 	// diverted holds the stubs that a landing leads into, which are kept for good.
 	diverted map[*stub]bool
 }
@@ -85,6 +86,7 @@ func (s *space) fork(t target.Space) {
 	}
 	child.retired, child.interrupted, child.keep = slices.Clone(s.retired), maps.Clone(s.interrupted), s.keep
 	child.diverted = maps.Clone(s.diverted)
+	child.redirects.inherit(&s.redirects)
 	if f, ok := s.follower(); ok {
 		f.Forked(t, s.Space)
 		child.family = s.family
