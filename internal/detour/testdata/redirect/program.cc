@@ -24,10 +24,11 @@ FUNCTION long old_depth(long n) { return n ? old_depth(n - 1) * (seven - 6) + se
 FUNCTION long old_tail(long x) { return x * seven; }
 FUNCTION long old_outer(long) { return -seven; }
 FUNCTION long new_inner(long x) { return x + seven; }
-FUNCTION long old_throwing(long) { return -seven; }
-FUNCTION long old_exiting(long) { return -seven; }
 FUNCTION long old_traced(long) { return -seven; }
-FUNCTION long old_leaving(long) { return -seven; }
+// These make a call, or the compiler would count on them not to throw.
+FUNCTION long old_throwing(long) { return -library_calls(); }
+FUNCTION long old_exiting(long) { return -library_calls(); }
+FUNCTION long old_leaving(long) { return -library_calls(); }
 
 struct Guard {
 	~Guard() { destroyed = destroyed + seven; }
