@@ -69,6 +69,9 @@ func (l *live) planCallbacks(m *Module, u *user) error {
 	if u.optional {
 		flags = detour.Optional
 	}
+	if u.ops.Flags&IPModify != 0 {
+		flags |= detour.Last // so that the others see the calls that it diverts
+	}
 	for i, r := range m.records {
 		if !u.on[i] {
 			continue

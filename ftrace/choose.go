@@ -28,11 +28,12 @@ func loadedObjects(t target.Target) (objects []target.Object, mains map[target.O
 			if failure != nil {
 				failure = err // one space may be dying while the others are fine
 			}
+			_, own := s.(target.Host) // whose every function is a module
 			for i, m := range modules {
 				if _, ok := mains[m.Object]; !ok {
 					objects = append(objects, m.Object)
 				}
-				mains[m.Object] = mains[m.Object] || i == 0
+				mains[m.Object] = mains[m.Object] || i == 0 || own
 			}
 		}
 		return failure

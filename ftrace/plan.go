@@ -209,9 +209,9 @@ func (p *plan) planReturns() {
 		return
 	}
 	p.eachCall(p.engine, p.object, func(caller, callee int, next uint64) {
-		// A hit in Go code belongs to a goroutine, and one in C to a thread.
-		i := p.chosen[callee] - 1
-		if i >= 0 && wanted(p.states[i]) && p.of(&p.all[caller]) == p.of(&p.all[callee]) {
+		// The hook runs the callee's action, and Go's needs the goroutine's register.
+		i, from, to := p.chosen[callee]-1, p.of(&p.all[caller]), p.of(&p.all[callee])
+		if i >= 0 && wanted(p.states[i]) && (to != p.golang || from == p.golang) {
 			p.add(i, next, recorder.Returned, i, 0)
 		}
 	})

@@ -1,0 +1,1 @@
+long plugged(long x) { return x + 1; }
