@@ -28,9 +28,10 @@ const (
 	// privateSalt is added to a thread's own ID, which may recur in another PID
 	// namespace. Zero means that nobody follows this space.
 	privateSalt = 0
-	// privateCache holds blocks by the hash of their thread pointer.
-	privateCache = 64
-	privateSize  = privateCache + 8<<16
+	// Two caches hold blocks, by the hash of the thread or the stack pointer.
+	privateByThread = 64
+	privateByStack  = privateByThread + 8<<16
+	privateSize     = privateByStack + 8<<16
 )
 
 // Each thread has a block.

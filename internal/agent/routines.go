@@ -6,18 +6,27 @@ import "github.com/ktext/ktext/arch"
 // microseconds, in which a tracer that runs on another core has answered.
 const spins = 10000
 
-// Compile returns two programs in one routine. The entry serves a thread that
-// has been here before and need not wait, with few registers and no system
-// call. It chains to the other for everything else.
+// Compile returns a chain of programs. The entry serves a thread that has been
+// here before and need not wait, with few registers and no system call. Each
+// passes on to the next what it cannot do.
 func (a *shared) Compile(at uint64, job Job, env arch.Env) (r Routine, err error) {
-	slow := sharedBuilder{builder{emitter: a.Emitter}, a}
-	slow.slowPath(job)
-	if err := slow.appendTo(&r, at, env); err != nil {
+	add := func(write func(b *sharedBuilder)) {
+		if err == nil {
+			b := sharedBuilder{builder{emitter: a.Emitter}, a}
+			write(&b)
+			err = b.appendTo(&r, at, env)
+		}
+	}
+	add(func(b *sharedBuilder) { b.slowPath(job) })
+	if job.Kind != Count {
+		add(func(b *sharedBuilder) { b.quickPath(job, job.If, b.byThread, r.Entry) })
 		return r, err
 	}
-	fast := sharedBuilder{builder{emitter: a.Emitter}, a}
-	fast.fastPath(job, r.Entry)
-	err = fast.appendTo(&r, at, env)
+	// Reading the thread pointer can wait for all that went before. A count is
+	// short enough for that to treble its cost, unless the lookup can start from
+	// the stack pointer, and the thread pointer only confirms it.
+	add(func(b *sharedBuilder) { b.quickPath(job, nil, b.byThreadTeachingStack, r.Entry) })
+	add(func(b *sharedBuilder) { b.quickPath(job, job.If, b.byStack, r.Entry) })
 	return r, err
 }
 
@@ -26,21 +35,61 @@ type sharedBuilder struct {
 	agent *shared
 }
 
-func (b *sharedBuilder) fastPath(job Job, slowPath uint64) {
-	const block = t1
-	out, slow := b.label(), b.label()
-	b.require(job.If, out)
-	b.op(arch.OpThread, t0)
-	b.cacheSlot(block, t0, t2)
-	b.load(block, block, 0)
-	b.ifZero(block, slow)
-	b.load(t2, block, blockKey)
-	b.branch(arch.OpIfNotEqual, t2, t0, slow)
-	b.work(job, block, slow, out)
+// lookup puts the thread's block in t1, or goes to miss.
+type lookup func(miss label)
+
+func (b *sharedBuilder) quickPath(job Job, tests []Test, find lookup, next uint64) {
+	out, miss := b.label(), b.label()
+	b.require(tests, out)
+	find(miss)
+	b.work(job, t1, miss, out)
 	b.place(out)
 	b.op(arch.OpReturn, 0)
-	b.place(slow)
-	b.add(arch.Op{Code: arch.OpChain, Imm: int64(slowPath)})
+	b.place(miss)
+	b.add(arch.Op{Code: arch.OpChain, Imm: int64(next)})
+}
+
+func (b *sharedBuilder) byThread(miss label) {
+	b.op(arch.OpThread, t0)
+	b.cacheSlot(t1, privateByThread, t0, t2)
+	b.load(t1, t1, 0)
+	b.ifZero(t1, miss)
+	b.confirm(miss)
+}
+
+func (b *sharedBuilder) byStack(miss label) {
+	b.stackSlot(t1, t2)
+	b.load(t1, t1, 0)
+	b.ifZero(t1, miss)
+	b.op(arch.OpThread, t0)
+	b.confirm(miss)
+}
+
+// byThreadTeachingStack also fills the entry that byStack missed, unless that
+// is another living thread's: they would take it from each other at every hit.
+func (b *sharedBuilder) byThreadTeachingStack(miss label) {
+	teach, done := b.label(), b.label()
+	b.byThread(miss)
+	b.stackSlot(t3, t2)
+	b.load(t2, t3, 0)
+	b.ifZero(t2, teach)
+	b.load(t2, t2, blockKey)
+	b.constant(t0, noKey)
+	b.branch(arch.OpIfNotEqual, t2, t0, done)
+	b.place(teach)
+	b.store(t1, t3, 0)
+	b.place(done)
+}
+
+// confirm goes to miss unless the block in t1 is for the thread pointer in t0.
+func (b *sharedBuilder) confirm(miss label) {
+	b.load(t2, t1, blockKey)
+	b.branch(arch.OpIfNotEqual, t2, t0, miss)
+}
+
+func (b *sharedBuilder) stackSlot(t, scratch arch.Temp) {
+	b.value(t, Value{Reg: b.emitter.ABI().SP})
+	b.cacheSlot(t, privateByStack, t, scratch)
 }
 
 func (b *sharedBuilder) slowPath(job Job) {
@@ -58,10 +107,10 @@ func (b *sharedBuilder) slowPath(job Job) {
 	b.jump(again)
 }
 
-// cacheSlot puts in t the address of the cache's entry for a thread pointer.
-func (b *sharedBuilder) cacheSlot(t, key, scratch arch.Temp) {
+// cacheSlot puts in t the address of a cache's entry for a key.
+func (b *sharedBuilder) cacheSlot(t arch.Temp, cache uint64, key, scratch arch.Temp) {
 	b.add(arch.Op{Code: arch.OpHash, A: t, B: key})
-	b.constant(scratch, b.agent.private.Start+privateCache)
+	b.constant(scratch, b.agent.private.Start+cache)
 	b.index(t, scratch, t)
 }
 
@@ -114,7 +163,7 @@ func (b *sharedBuilder) findBlock(block arch.Temp, out label) {
 	// The key goes first: the slot may be read by another thread with this hash.
 	b.place(cache)
 	b.store(t0, block, blockKey)
-	b.cacheSlot(t1, t0, t2)
+	b.cacheSlot(t1, privateByThread, t0, t2)
 	b.access(arch.OpStoreRelease, 8, block, t1, 0)
 	b.place(found)
 }
