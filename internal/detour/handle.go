@@ -59,7 +59,8 @@ func (e *Engine) newCall(f *family) *agent.Call {
 
 func (c *caller) run() bool {
 	e, hit, callees := c.engine, &c.hit, *c.family.callees.Load()
-	index, post := c.Arg&^postArg, c.Arg&postArg != 0
+	// Not &^, which Go 1.26 compiles for ppc64 with junk in the upper half.
+	index, post := c.Arg%postArg, c.Arg&postArg != 0
 	if int(index) >= len(callees) {
 		return false // the target made it up
 	}
