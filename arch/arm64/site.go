@@ -111,7 +111,7 @@ func siteOfEntry(text arch.Code, q arch.Query) arch.Site {
 	// The function has no symbol, or is known only by its unwind entry, which
 	// gcc starts after the nops.
 	paired, landed := isPair(text, entry), wordAt(text, entry-4) == btiC
-	if s := opsSite(text, entry+8); s.Form != nil && !(paired && landed) && wordAt(text, entry) != saveLink {
+	if s := opsSite(text, entry+8); s.Form != nil && (!paired || !landed) && wordAt(text, entry) != saveLink {
 		if inKernel := q.Module || int64(entry) < 0; s.Form == patchableOps && paired && !inKernel {
 			// Four nops may come from =4 as well as from =4,2. The last two
 			// run in either case, and the first two must then stay nops.
