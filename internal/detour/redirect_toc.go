@@ -169,11 +169,11 @@ func (l *loaded) watchUnwinder() error {
 	e, key := l.space.engine, instance{l.Object, l.Bias}
 	l.space.redirects.unwinders[key] = watched
 	find, ok := l.function("_Unwind_Find_FDE")
-	fn := target.FuncAt(l.object.funcs, find)
+	fn := target.FuncAt(l.Object.Funcs(), find)
 	if !ok || fn < 0 {
 		return nil
 	}
-	h := &Hook{Object: l.Object, Addr: find + uint64(l.object.funcs[fn].Local), Flags: Optional}
+	h := &Hook{Object: l.Object, Addr: find + uint64(l.Object.Funcs()[fn].Local), Flags: Optional}
 	h.Action = &Handler{Pre: func(hit *Hit) bool {
 		e.note(e.Do(func() (err error) {
 			waiting := false
@@ -242,11 +242,11 @@ func (s *space) divert(h *Hook, d diversion) (uint64, error) {
 	if from == nil || to == nil {
 		return d.to, nil
 	}
-	i := target.FuncAt(to.object.funcs, d.to-to.Bias)
+	i := target.FuncAt(to.Object.Funcs(), d.to-to.Bias)
 	if i < 0 || from == to && i == int(h.fn) {
 		return d.to, nil
 	}
-	fn := &to.object.funcs[i]
+	fn := &to.Object.Funcs()[i]
 	if offset := d.to - to.Bias - fn.Start; offset != 0 && offset != uint64(fn.Local) || fn.Traits&target.Fragment != 0 {
 		return d.to, nil
 	}
