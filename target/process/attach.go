@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -38,7 +38,7 @@ func attach(pid int, backends []arch.Backend) (*Process, error) {
 
 func (p *tracer) attach(pid int) error {
 	p.door.unblock()
-	switch p.pid = readStatus(pid).number("Tgid"); p.pid {
+	switch p.pid = procfs.ReadStatus(pid).Number("Tgid"); p.pid {
 	case 0:
 		return fmt.Errorf("there is no process %d: %w", pid, unix.ESRCH)
 	case os.Getpid():
@@ -87,13 +87,7 @@ func (p *tracer) seizeAll() (*space, error) {
 		}
 	}
 	for {
-		var tids []int
-		tasks, _ := os.ReadDir(procPath(p.pid, "task")) // none, if it has ended
-		for _, task := range tasks {
-			if tid, _ := strconv.Atoi(task.Name()); tid != p.pid {
-				tids = append(tids, tid)
-			}
-		}
+		tids := slices.DeleteFunc(procfs.Tasks(p.pid), func(tid int) bool { return tid == p.pid })
 		tids = append(tids, p.pid)
 		found, err := p.seize(s, tids)
 		if errors.Is(err, errOvertaken) {
@@ -103,7 +97,7 @@ func (p *tracer) seizeAll() (*space, error) {
 		switch {
 		case err != nil:
 			return s, err
-		case p.err != nil, len(s.threads) == 0 && !p.ended && !readStatus(p.pid).hasEnded():
+		case p.err != nil, len(s.threads) == 0 && !p.ended && !procfs.ReadStatus(p.pid).HasEnded():
 			return s, errOvertaken
 		case !found || len(s.threads) == 0:
 			setOptions(options)
@@ -130,13 +124,13 @@ func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
 			flags &^= unix.PTRACE_O_TRACEEXIT
 		}
 		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, flags, 0, 0); errno != 0 {
-			switch status := readStatus(tid); {
-			case status.isZombie(), errno == unix.ESRCH, status.number("TracerPid") == unix.Gettid():
+			switch status := procfs.ReadStatus(tid); {
+			case status.IsZombie(), errno == unix.ESRCH, status.Number("TracerPid") == unix.Gettid():
 				continue // in the last case a thread of ours made it, and will say so
-			case slices.Contains(p.former, status.number("TracerPid")):
+			case slices.Contains(p.former, status.Number("TracerPid")):
 				return found, errOvertaken
-			case status.number("TracerPid") != 0:
-				return found, fmt.Errorf("process %d is already traced by %d; detach that first: %w", p.pid, status.number("TracerPid"), errno)
+			case status.Number("TracerPid") != 0:
+				return found, fmt.Errorf("process %d is already traced by %d; detach that first: %w", p.pid, status.Number("TracerPid"), errno)
 			case p.retried != tid:
 				// It may have been a leader that an exec has replaced since.
 				p.retried = tid

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/internal/inject"
+	"github.com/ktext/ktext/internal/procfs"
 )
 
 // collect waits for one report and notes it, unless a signal comes first. It
@@ -93,8 +94,8 @@ func (p *tracer) noteDeath(t *thread, st status) {
 	}
 	// A process that is killed as it forks never reports its child.
 	for tid := range p.early {
-		s := readStatus(tid)
-		if s.number("Tgid") == tid && p.threads[s.number("PPid")] == nil && t != nil && t.tid == t.tgid {
+		s := procfs.ReadStatus(tid)
+		if s.Number("Tgid") == tid && p.threads[s.Number("PPid")] == nil && t != nil && t.tid == t.tgid {
 			delete(p.early, tid)
 			_ = ptrace(unix.PTRACE_DETACH, tid, 0, 0) // fails only if it has died
 		}
@@ -162,7 +163,7 @@ func (p *tracer) noteChild(t *thread, event int) {
 // cloneFlags returns the flags of the call with which t has made a child.
 func (t *thread) cloneFlags(event int) uint64 {
 	var number, arg uint64
-	text, _ := os.ReadFile(procPath(t.tid, "syscall"))
+	text, _ := os.ReadFile(procfs.Path(t.tid, "syscall"))
 	if _, err := fmt.Sscan(string(text), &number, &arg); err == nil {
 		switch number {
 		case unix.SYS_CLONE:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -20,7 +21,7 @@ func (t *thread) load() error {
 	}
 	exe := t.space.path("exe")
 	err := errors.Join(t.p.checkProgram(exe, exe), t.space.memErr)
-	if err == nil && gainsPrivilege(exe) && readStatus(t.tid).number("NoNewPrivs") == 0 {
+	if err == nil && gainsPrivilege(exe) && procfs.ReadStatus(t.tid).Number("NoNewPrivs") == 0 {
 		err = errors.Join(unix.EPERM, t.repeatExec())
 	}
 	if err == nil {

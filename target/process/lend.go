@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -255,11 +256,11 @@ func (s *space) borrow() (*thread, error) {
 // ourselves, since a filter may kill it for any call that it does not expect.
 func (t *thread) checkSeccomp() error {
 	const strict, mode, count = 1, "Seccomp", "Seccomp_filters"
-	its := readStatus(t.tid)
-	if its.number(mode) == 0 {
+	its := procfs.ReadStatus(t.tid)
+	if its.Number(mode) == 0 {
 		return nil
 	}
-	if ours := readStatus(unix.Gettid()); its.number(mode) != strict && ours.number(mode) != 0 && its.number(count) == ours.number(count) {
+	if ours := procfs.ReadStatus(unix.Gettid()); its.Number(mode) != strict && ours.Number(mode) != 0 && its.Number(count) == ours.Number(count) {
 		return nil
 	}
 	return fmt.Errorf("process %d is confined by seccomp, which might kill it for our system calls; "+

@@ -3,11 +3,7 @@
 package process
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
-	"os"
-	"strings"
 	"syscall"
 	"unsafe"
 
@@ -125,37 +121,6 @@ func tracesAny() bool {
 	return err == nil
 }
 
-func procPath(tid int, name string) string { return fmt.Sprintf("/proc/%d/%s", tid, name) }
-
-// procStatus is the text of /proc/TID/status, or empty if there is none.
-type procStatus []byte
-
-func readStatus(tid int) procStatus {
-	text, _ := os.ReadFile(procPath(tid, "status"))
-	return text
-}
-
-// field returns the words of one line.
-func (s procStatus) field(name string) []string {
-	_, rest, _ := bytes.Cut(s, []byte("\n"+name+":"))
-	line, _, _ := bytes.Cut(rest, []byte("\n"))
-	return strings.Fields(string(line))
-}
-
-// number returns the last word of a line, or zero.
-func (s procStatus) number(name string) (n int) {
-	if words := s.field(name); len(words) > 0 {
-		_, _ = fmt.Sscan(words[len(words)-1], &n)
-	}
-	return n
-}
-
-// isZombie reports whether the thread has ended.
-func (s procStatus) isZombie() bool {
-	state := s.field("State")
-	return len(state) == 0 || state[0] == "Z" || state[0] == "X"
-}
-
 // peekSignals reads a thread's own queue of signals, and returns how many.
 func peekSignals(tid int, from uint64, queue []siginfo) int {
 	args := struct {
@@ -168,6 +133,3 @@ func peekSignals(tid int, from uint64, queue []siginfo) int {
 	}
 	return int(n)
 }
-
-// hasEnded reports whether the whole process has.
-func (s procStatus) hasEnded() bool { return s.isZombie() && s.number("Threads") <= 1 }

@@ -5,8 +5,6 @@ package process
 import (
 	"bytes"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -39,7 +38,7 @@ type space struct {
 
 func (p *tracer) newSpace(tid int) *space {
 	s := &space{p: p, pid: tid, known: true}
-	s.mem, s.memErr = os.OpenFile(procPath(tid, "mem"), os.O_RDWR, 0)
+	s.mem, s.memErr = os.OpenFile(procfs.Path(tid, "mem"), os.O_RDWR, 0)
 	return s
 }
 
@@ -69,7 +68,7 @@ func (s *space) close() {
 }
 
 // path returns the name of one of the space's files in /proc.
-func (s *space) path(name string) string { return procPath(int(s.tid.Load()), name) }
+func (s *space) path(name string) string { return procfs.Path(int(s.tid.Load()), name) }
 
 func (s *space) readFile(name string) ([]byte, error) {
 	data, err := os.ReadFile(s.path(name))
@@ -98,26 +97,12 @@ func (s *space) Read(addr uint64, p []byte) error {
 		}
 	}
 	_, err := s.mem.ReadAt(p, int64(addr))
-	return s.memoryError("read", addr, p, err)
+	return procfs.MemoryError("read", addr, p, err)
 }
 
 func (s *space) Write(addr uint64, p []byte) error {
 	_, err := s.mem.WriteAt(p, int64(addr))
-	return s.memoryError("write", addr, p, err)
-}
-
-func (s *space) memoryError(verb string, addr uint64, p []byte, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case s.tid.Load() == 0, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, os.ErrClosed):
-		err = target.ErrGone
-	case s.memErr != nil:
-		err = s.memErr
-	default:
-		err = unix.EFAULT
-	}
-	return fmt.Errorf("%s %d bytes at %#x in process %d: %w", verb, len(p), addr, s.pid, err)
+	return procfs.MemoryError("write", addr, p, err)
 }
 
 func (s *space) Threads() []target.Thread {

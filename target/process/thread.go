@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -54,7 +55,7 @@ func (t *thread) ID() int             { return t.tid }
 
 func (t *thread) OwnID() int {
 	if t.ownID == 0 {
-		if t.ownID = readStatus(t.tid).number("NSpid"); t.ownID == 0 {
+		if t.ownID = procfs.ReadStatus(t.tid).Number("NSpid"); t.ownID == 0 {
 			t.ownID = t.tid
 		}
 	}

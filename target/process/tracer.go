@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/inject"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/image"
 )
@@ -68,10 +69,10 @@ func newTracer(cmd *exec.Cmd, backends []arch.Backend, begin func(*tracer) error
 		return nil, err
 	}
 	p := &tracer{
-		backend: backend, abi: backend.ABI(), cmd: cmd, done: make(chan struct{}), observer: nobody{},
+		backend: backend, abi: backend.ABI(), cmd: cmd, done: make(chan struct{}), observer: inject.OrNobody(nil),
 		threads: map[int]*thread{}, early: map[int]status{}, files: map[fileID]*image.File{},
 	}
-	firstReading()
+	firstSample()
 	began := make(chan error)
 	goLocked(func() bool {
 		p.door.open()
@@ -205,9 +206,7 @@ func (p *tracer) release() {
 }
 
 func (p *tracer) observe(o target.Observer) {
-	if o == nil {
-		o = nobody{}
-	}
+	o = inject.OrNobody(o)
 	p.door.do(func() {
 		p.observer = o
 		p.shown.Store(&o)
@@ -306,15 +305,3 @@ func (p *tracer) wait() (syscall.WaitStatus, error) {
 	}
 	return p.status, p.waitErr
 }
-
-// nobody is the observer when there is none.
-type nobody struct{}
-
-func (nobody) Trap(target.Thread, uint64) bool  { return false }
-func (nobody) Signal(target.Thread, bool)       {}
-func (nobody) ThreadStarted(_, _ target.Thread) {}
-func (nobody) ThreadEnded(target.Space, int)    {}
-func (nobody) SpaceStarted(_, _ target.Space)   {}
-func (nobody) SpaceEnded(target.Space)          {}
-func (nobody) ModulesChanged(target.Space)      {}
-func (nobody) Closing() error                   { return nil }

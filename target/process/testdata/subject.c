@@ -38,6 +38,7 @@ __attribute__((noipa)) long mix(long a, long b) {
 	return (long)(x * 1.5) + b;
 }
 __attribute__((noipa)) long crash(void) { return *(volatile long *)8; }
+__attribute__((noipa)) pthread_t me(void) { return pthread_self(); }
 
 static void say(const char *s) { check(write(1, s, strlen(s)) > 0); }
 static void await_input(void) {
@@ -166,6 +167,13 @@ int main(int argc, char **argv) {
 		quit = 1;
 		each(i, n) pthread_join(t[i], 0);
 		say("done\n");
+	} else if (mode("busy")) {
+		say("ready\n");
+		spin(0);
+	} else if (mode("wait")) {
+		say("ready\n");
+		await_input();
+		calls((void *)1);
 	} else if (mode("block")) {
 		check(!pthread_create(&t[0], 0, by_poll, 0));
 		if (n) check(!pthread_create(&t[1], 0, by_epoll, 0));

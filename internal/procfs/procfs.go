@@ -1,0 +1,74 @@
+// Package procfs reads what Linux's /proc says of processes.
+package procfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/ktext/ktext/target"
+)
+
+// Path returns the name of a file of a thread or process.
+func Path(tid int, name string) string { return fmt.Sprintf("/proc/%d/%s", tid, name) }
+
+// Status is the text of /proc/TID/status, or empty if there is none.
+type Status []byte
+
+// ReadStatus reads the status of a thread or process.
+func ReadStatus(tid int) Status {
+	text, _ := os.ReadFile(Path(tid, "status"))
+	return text
+}
+
+// Field returns the words of one line.
+func (s Status) Field(name string) []string {
+	_, rest, _ := bytes.Cut(s, []byte("\n"+name+":"))
+	line, _, _ := bytes.Cut(rest, []byte("\n"))
+	return strings.Fields(string(line))
+}
+
+// Number returns the last word of a line, or zero.
+func (s Status) Number(name string) (n int) {
+	if words := s.Field(name); len(words) > 0 {
+		_, _ = fmt.Sscan(words[len(words)-1], &n)
+	}
+	return n
+}
+
+// IsZombie reports whether the thread has ended.
+func (s Status) IsZombie() bool {
+	state := s.Field("State")
+	return len(state) == 0 || state[0] == "Z" || state[0] == "X"
+}
+
+// HasEnded reports whether the whole process has.
+func (s Status) HasEnded() bool { return s.IsZombie() && s.Number("Threads") <= 1 }
+
+// Tasks returns the threads of a process, of which an ended one has none.
+func Tasks(pid int) []int {
+	entries, _ := os.ReadDir(Path(pid, "task"))
+	tids := make([]int, len(entries))
+	for i, entry := range entries {
+		tids[i], _ = strconv.Atoi(entry.Name())
+	}
+	return tids
+}
+
+// MemoryError explains the outcome of reading or writing p in /proc/PID/mem.
+func MemoryError(verb string, addr uint64, p []byte, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, os.ErrClosed), errors.Is(err, os.ErrInvalid):
+		err = target.ErrGone
+	default:
+		err = syscall.EFAULT
+	}
+	return fmt.Errorf("%s %d bytes at %#x: %w", verb, len(p), addr, err)
+}
