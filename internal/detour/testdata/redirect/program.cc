@@ -68,7 +68,7 @@ FUNCTION long caught(long (*f)(long), long x) {
 
 FUNCTION long traced() { return old_traced((long)__builtin_return_address(0)) + seven; }
 
-// Leaves one call to return, and one to throw, once the redirects have gone.
+// Has one call to return from, and one to throw out of, when the redirects go.
 FUNCTION long leaving(long n) {
 	try {
 		return old_leaving(n - 1);
@@ -92,6 +92,29 @@ static void *exiting(void *) {
 	return (void *)(old_exiting(0) + seven);
 }
 
+static void check_threads() {
+	pthread_t threads[16];
+	void *result;
+	pthread_create(threads, 0, exiting, 0);
+	pthread_join(threads[0], &result);
+	CHECK((long)result, 1000);
+	CHECK(destroyed, 14);
+
+	long before = library_calls();
+	for (auto &t : threads)
+		pthread_create(&t, 0, worker, 0);
+	for (auto &t : threads)
+		pthread_join(t, 0);
+	CHECK(library_calls() - before, 16 * 2000);
+}
+
+static void check_removal() {
+	leave = leaving;
+	CHECK(old_leaving(1), 2007);
+	CHECK(old_plain(1), -1);
+	CHECK(old_depth(2), 14);
+}
+
 int main() {
 	CHECK(old_plain(1), 1001);
 	CHECK(old_stacked(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12), 1188);
@@ -110,23 +133,10 @@ int main() {
 	CHECK(hoisted(library_calls, 4), 6 + 4 * 2007);
 	CHECK(traced(), 1007);
 
-	pthread_t threads[16];
-	void *result;
-	pthread_create(threads, 0, exiting, 0);
-	pthread_join(threads[0], &result);
-	CHECK((long)result, 1000);
-	CHECK(destroyed, 14);
-
-	long before = library_calls();
-	for (auto &t : threads)
-		pthread_create(&t, 0, worker, 0);
-	for (auto &t : threads)
-		pthread_join(t, 0);
-	CHECK(library_calls() - before, 16 * 2000);
-
-	leave = leaving;
-	CHECK(old_leaving(1), 2007);
-	CHECK(old_plain(1), -1);
-	CHECK(old_depth(2), 14);
+	// Not both: qemu-user cannot stop a program that has had threads.
+	if (getenv("THREADS"))
+		check_threads();
+	else
+		check_removal();
 	puts("ok");
 }
