@@ -1,0 +1,71 @@
+//go:build linux && amd64
+
+package ftrace_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ktext/ktext/ftrace"
+	"github.com/ktext/ktext/ftrace/tracefile"
+	"github.com/ktext/ktext/internal/testenv"
+	"github.com/ktext/ktext/target/process"
+)
+
+// caller builds a program that calls each of its functions in each round. It is
+// assembly, which builds quickly.
+func caller(b *testing.B, funcs, rounds int) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, ".globl main\n.type main,@function\nmain: push %%rbx; mov $%d,%%ebx\n1:\n", rounds)
+	for i := range funcs {
+		fmt.Fprintf(&text, "call f%d\n", i)
+	}
+	text.WriteString("dec %ebx; jnz 1b; pop %rbx; xor %eax,%eax; ret\n.size main,.-main\n")
+	for i := range funcs {
+		fmt.Fprintf(&text, ".p2align 4\n.type f%[1]d,@function\n"+
+			"f%[1]d: mov %%rdi,-8(%%rsp); mov -8(%%rsp),%%rax; add $%[1]d,%%rax; ret\n.size f%[1]d,.-f%[1]d\n", i)
+	}
+	source := filepath.Join(b.TempDir(), "caller.s")
+	if err := os.WriteFile(source, []byte(text.String()), 0o600); err != nil {
+		b.Fatal(err)
+	}
+	return testenv.AMD64.Build(b, "caller", "-Wl,-z,noexecstack", source)
+}
+
+// traceWhole launches a program and traces it to its end.
+func traceWhole(b *testing.B, program string, mode tracefile.Mode) {
+	p := must(process.Launch(exec.Command(program)))
+	out := must(tracefile.Create(program + ".ktext"))
+	tracer := must(ftrace.Trace(p, out, ftrace.Options{Mode: mode}))
+	resumeErr := p.Resume()
+	status := must(p.Wait())
+	if err := errors.Join(resumeErr, tracer.Close(), out.Close(), p.Close()); err != nil || status != 0 {
+		b.Fatal(status, err)
+	}
+}
+
+func BenchmarkStartUp50000(b *testing.B) {
+	program := caller(b, 50_000, 1)
+	b.ReportAllocs()
+	for b.Loop() {
+		traceWhole(b, program, tracefile.Graph)
+	}
+}
+
+func BenchmarkCall(b *testing.B) {
+	const calls = 10_000_000
+	program := caller(b, 1, calls)
+	for _, mode := range []tracefile.Mode{tracefile.Graph, tracefile.Entry, tracefile.Count, tracefile.Stack} {
+		b.Run(mode.String(), func(b *testing.B) {
+			for b.Loop() {
+				traceWhole(b, program, mode)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/calls, "ns/call")
+		})
+	}
+}
