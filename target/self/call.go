@@ -81,8 +81,9 @@ func (t *Target) call(fn arch.Callee, args []uint64) (uint64, error) {
 		binary.NativeEndian.PutUint64(c.stack.From(c.sp+uint64(t.abi.StackArgs-pushedByCall+8*i)), arg)
 	}
 	c.prepare(fn, args[:inRegs])
-	c.admit()
+	runtime.LockOSThread() // so that the code keeps its thread's state across upcalls
 	defer c.leave()
+	c.admit()
 	run(c, c.machine)
 	return c.result, nil
 }
@@ -101,6 +102,7 @@ func serve(c *call) {
 func (c *call) leave() {
 	c.upcall = 0
 	c.setNative(0)
+	runtime.UnlockOSThread()
 }
 
 func (c *call) setNative(v uint32) {

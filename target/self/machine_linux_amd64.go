@@ -18,40 +18,55 @@ const (
 
 // machine is the registers of a call that is not running, and Go's while it is.
 type machine struct {
-	// vectors is an XSAVE area, of which a quick save fills only the SSE part.
-	vectors [2688]byte
+	vectors [32][64]byte
+	masks   [8]uint64
 	state
-	quick            bool
+	mxcsr uint32
+	// narrow is set if the first 16 vectors are zero above their SSE part. They
+	// are then restored in a way that spares SSE code Intel's penalty for
+	// mixing it with AVX.
+	narrow           bool
 	fn               uint64
 	args             [6]uint64
 	goSP, goBP, goPC uint64
 }
 
-// The ways to save vector state, from the slowest CPUs to the newest.
-const (
-	useFXSAVE = iota
-	useXSAVE
-	// askCPU saves only the SSE registers if XGETBV says that the others are
-	// not in use (SDM volume 1, 13.6), which is ten times as quick as XSAVE.
-	askCPU
-)
-
-var vectorSaving = func() uint8 {
+// vectorWidth is the size of a vector register in bytes.
+var vectorWidth = func() uint8 {
 	switch {
-	case !cpu.X86.HasOSXSAVE:
-		return useFXSAVE
-	case !cpu.X86.HasAVX || xsaveFeatures()&4 == 0:
-		return useXSAVE
+	case cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW:
+		return 64
+	case cpu.X86.HasAVX:
+		return 32
 	}
-	return askCPU
+	return 16
 }()
 
-// xsaveFeatures returns EAX of CPUID leaf 13, subleaf 1.
-func xsaveFeatures() uint32
+// run calls the function that m was prepared for, and serves its upcalls.
+func run(c *call, m *machine) {
+	// Go never uses the x87, so an upcall leaves it to the thread.
+	if c.nested {
+		var outer [108]byte
+		suspendX87(&outer)
+		defer resumeX87(&outer)
+	}
+	defer func() {
+		if m.upcall != 0 { // a handler has panicked
+			var abandoned [108]byte
+			suspendX87(&abandoned)
+		}
+	}()
+	loop(c, m)
+}
 
-// run calls the function that m was prepared for, and serves its upcalls. The
 // loop is in assembly so that every return matches a call, as the CPU predicts.
-func run(c *call, m *machine)
+func loop(c *call, m *machine)
+
+//go:noescape
+func suspendX87(area *[108]byte)
+
+//go:noescape
+func resumeX87(area *[108]byte)
 
 func (m *machine) prepare(fn arch.Callee, args []uint64) {
 	m.fn, m.args = fn.Addr, [6]uint64{}

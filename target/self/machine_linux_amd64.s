@@ -3,7 +3,7 @@
 #include "textflag.h"
 
 // Native code runs between entersyscall and exitsyscall, so the runtime never
-// waits for it, and scans the goroutine's stack from run's frame up. Signal
+// waits for it, and scans the goroutine's stack from loop's frame up. Signal
 // handlers have a stack of their own, and find the goroutine through TLS.
 
 #define STATE(field) (machine_state+field)(DI)
@@ -14,33 +14,39 @@
 	ANDQ $-const_stackSize, DI \
 	ADDQ $(const_stackSize-const_machineSize), DI
 
-// TO_GO_STACK also puts the place where run goes on in AX.
+// TO_GO_STACK also puts the place where loop goes on in AX.
 #define TO_GO_STACK \
 	MOVQ machine_goSP(DI), SP \
 	MOVQ machine_goBP(DI), BP \
 	MOVQ machine_goPC(DI), AX
 
-// The components that XSAVE saves: x87, SSE, AVX and AVX-512.
-#define COMPONENTS 0xe7
-#define BEYOND_SSE 0xe5
-#define SELECT(mask) \
-	MOVL $mask, AX \
-	XORL DX, DX
-
-// Offsets in an XSAVE area (SDM volume 1, 10.5.1 and 13.4.2).
-#define FTW 4
-#define MXCSR 24
-#define XMM 160
-#define XSTATE_BV 512
-
-#define DEFAULT_FCW 0x037f
 #define DEFAULT_MXCSR 0x1f80
+#define DIRECTION_FLAG 0x400
 
+// Plain moves of the vector registers take a fraction of the time of XSAVE, or
+// even of asking XGETBV which are in use.
 #define EACH_XMM(do) \
 	do(X0, 0); do(X1, 1); do(X2, 2); do(X3, 3); do(X4, 4); do(X5, 5); do(X6, 6); do(X7, 7); \
 	do(X8, 8); do(X9, 9); do(X10, 10); do(X11, 11); do(X12, 12); do(X13, 13); do(X14, 14); do(X15, 15)
-#define SAVE_XMM(r, i) MOVAPS r, (XMM+16*i)(DI)
-#define LOAD_XMM(r, i) MOVAPS (XMM+16*i)(DI), r
+#define EACH_YMM(do) \
+	do(Y0, 0); do(Y1, 1); do(Y2, 2); do(Y3, 3); do(Y4, 4); do(Y5, 5); do(Y6, 6); do(Y7, 7); \
+	do(Y8, 8); do(Y9, 9); do(Y10, 10); do(Y11, 11); do(Y12, 12); do(Y13, 13); do(Y14, 14); do(Y15, 15)
+#define EACH_LOW_ZMM(do) \
+	do(Z0, 0); do(Z1, 1); do(Z2, 2); do(Z3, 3); do(Z4, 4); do(Z5, 5); do(Z6, 6); do(Z7, 7); \
+	do(Z8, 8); do(Z9, 9); do(Z10, 10); do(Z11, 11); do(Z12, 12); do(Z13, 13); do(Z14, 14); do(Z15, 15)
+#define EACH_HIGH_ZMM(do) \
+	do(Z16, 16); do(Z17, 17); do(Z18, 18); do(Z19, 19); do(Z20, 20); do(Z21, 21); do(Z22, 22); do(Z23, 23); \
+	do(Z24, 24); do(Z25, 25); do(Z26, 26); do(Z27, 27); do(Z28, 28); do(Z29, 29); do(Z30, 30); do(Z31, 31)
+#define EACH_MASK(do) \
+	do(K0, 0); do(K1, 1); do(K2, 2); do(K3, 3); do(K4, 4); do(K5, 5); do(K6, 6); do(K7, 7)
+#define VECTOR(i) (machine_vectors+64*i)(DI)
+#define SAVE_SSE(r, i) MOVAPS r, VECTOR(i)
+#define LOAD_SSE(r, i) MOVAPS VECTOR(i), r
+#define SAVE_AVX(r, i) VMOVAPS r, VECTOR(i)
+#define LOAD_AVX(r, i) VMOVAPS VECTOR(i), r
+#define SAVE_MASK(r, i) KMOVQ r, (machine_masks+8*i)(DI)
+#define LOAD_MASK(r, i) KMOVQ (machine_masks+8*i)(DI), r
+#define OR_YMM(r, i) VORPS r, Y0, Y0
 
 // An upcall keeps these on the native stack, and then the flags, the number of
 // the upcall, and its return address.
@@ -52,20 +58,7 @@
 #define FLAGS 120
 #define NUMBER 128
 
-// RESET_VECTORS makes the state beyond SSE unused, if Go or a signal has used
-// it. It also loads MXCSR from the machine then.
-#define RESET_VECTORS(done) \
-	VZEROUPPER \
-	MOVL $1, CX \
-	XGETBV \
-	TESTB $BEYOND_SSE, AX \
-	JEQ done \
-	MOVQ $0, XSTATE_BV(DI) \
-	SELECT(BEYOND_SSE) \
-	XRSTOR64 (DI) \
-done:
-
-TEXT ·run(SB), 0, $16-16
+TEXT ·loop(SB), 0, $16-16
 	NO_LOCAL_POINTERS
 	CALL runtime·entersyscall(SB)
 	MOVQ m+8(FP), DI
@@ -92,10 +85,6 @@ TEXT start<>(SB), NOSPLIT|NOFRAME, $0-0
 	LEAQ 8(SP), AX
 	MOVQ AX, machine_goSP(DI)
 	MOVQ BP, machine_goBP(DI)
-	CMPB ·vectorSaving(SB), $const_askCPU
-	JNE  call
-	MOVL $DEFAULT_MXCSR, MXCSR(DI)
-	RESET_VECTORS(call)
 	MOVQ STATE(state_sp), SP
 	MOVQ machine_fn(DI), R11
 	MOVQ (machine_args+8)(DI), SI
@@ -126,52 +115,53 @@ TEXT upcall<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ SP, STATE(state_sp)
 	MOVQ NUMBER(SP), AX
 	MOVQ AX, STATE(state_upcall)
-	TESTL $0x400, FLAGS(SP)
+	STMXCSR machine_mxcsr(DI)
+	TESTL $DIRECTION_FLAG, FLAGS(SP)
 	JEQ  2(PC)
 	CLD
 
-	CMPB ·vectorSaving(SB), $const_useXSAVE
-	JEQ  xsave
-	JLT  fxsave
-	MOVL $1, CX
-	XGETBV
-	TESTB $BEYOND_SSE, AX
-	JNE  xsave
-	MOVB $1, machine_quick(DI)
-	STMXCSR MXCSR(DI)
-	EACH_XMM(SAVE_XMM)
+	CMPB ·vectorWidth(SB), $32
+	JEQ  avx
+	JLT  sse
+	EACH_LOW_ZMM(SAVE_AVX)
+	EACH_HIGH_ZMM(SAVE_AVX)
+	EACH_MASK(SAVE_MASK)
+	VPTERNLOGQ $0xfe, Z1, Z2, Z0 // a three-way OR
+	VPTERNLOGQ $0xfe, Z4, Z5, Z3
+	VPTERNLOGQ $0xfe, Z7, Z8, Z6
+	VPTERNLOGQ $0xfe, Z10, Z11, Z9
+	VPTERNLOGQ $0xfe, Z13, Z14, Z12
+	VPTERNLOGQ $0xfe, Z3, Z6, Z0
+	VPTERNLOGQ $0xfe, Z12, Z15, Z9
+	VPORQ Z9, Z0, Z0
+	VPTESTMQ Z0, Z0, K1
+	KMOVW K1, AX
+	TESTB $0xfc, AX
+	JMP  tested
+
+avx:
+	EACH_YMM(SAVE_AVX)
+	EACH_YMM(OR_YMM)
+	VEXTRACTF128 $1, Y0, X0
+	VPTEST X0, X0
+
+tested:
+	SETEQ machine_narrow(DI)
+	VZEROUPPER
 
 saved:
-	MOVL MXCSR(DI), AX
+	MOVL machine_mxcsr(DI), AX
 	ANDL $~0x3f, AX // Go ignores the exception flags
 	CMPL AX, $DEFAULT_MXCSR
 	JEQ  2(PC)
 	LDMXCSR defaultMXCSR<>(SB)
 	TO_GO_STACK
-	JMP AX
+	JMP  AX
 
-fxsave:
-	FXSAVE64 (DI)
-	FINIT
-	JMP saved
-
-xsave:
-	MOVB $0, machine_quick(DI)
-	SELECT(COMPONENTS)
-	XSAVE64 (DI)
-
-	// The return from a signal marks the x87 as used. If it is as good as new,
-	// have it restored as unused, so that the next upcall is quick again.
-	CMPL (DI), $DEFAULT_FCW
-	JNE  x87
-	CMPB FTW(DI), $0
-	JNE  x87
-	ANDB $~1, XSTATE_BV(DI)
+sse:
+	EACH_XMM(SAVE_SSE)
+	MOVB $1, machine_narrow(DI)
 	JMP  saved
-
-x87:
-	FINIT // for the next call on this thread
-	JMP saved
 
 DATA defaultMXCSR<>(SB)/4, $DEFAULT_MXCSR
 GLOBL defaultMXCSR<>(SB), RODATA|NOPTR, $4
@@ -180,20 +170,25 @@ TEXT resume<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ SP, machine_goSP(DI) // the goroutine's stack may have moved
 	MOVQ BP, machine_goBP(DI)
 	MOVQ STATE(state_sp), SP
-	CMPB machine_quick(DI), $0
-	JEQ  slow
-	RESET_VECTORS(sse)
-	EACH_XMM(LOAD_XMM)
-	STMXCSR NUMBER(SP)
-	MOVL MXCSR(DI), AX
-	CMPL AX, NUMBER(SP)
-	JEQ  flags
-	LDMXCSR MXCSR(DI)
+	LDMXCSR machine_mxcsr(DI)
+	CMPB ·vectorWidth(SB), $32
+	JLT  sse
+	JEQ  avx
+	EACH_HIGH_ZMM(LOAD_AVX)
+	EACH_MASK(LOAD_MASK)
+
+avx:
+	CMPB machine_narrow(DI), $0
+	JEQ  wide
+	VZEROUPPER
+
+sse:
+	EACH_XMM(LOAD_SSE)
 
 flags:
 	// POPFQ is slow, so set the direction, overflow and other flags one by one.
 	MOVL FLAGS(SP), AX
-	TESTL $0x400, AX
+	TESTL $DIRECTION_FLAG, AX
 	JEQ  2(PC)
 	STD
 	ROLW $8, AX
@@ -204,16 +199,25 @@ flags:
 	LEAQ (NUMBER+8)(SP), SP
 	RET
 
-slow:
-	CMPB ·vectorSaving(SB), $const_useFXSAVE
-	JEQ  fxrstor
-	SELECT(COMPONENTS)
-	XRSTOR64 (DI)
+wide:
+	CMPB ·vectorWidth(SB), $32
+	JNE  zmm
+	EACH_YMM(LOAD_AVX)
 	JMP  flags
 
-fxrstor:
-	FXRSTOR64 (DI)
+zmm:
+	EACH_LOW_ZMM(LOAD_AVX)
 	JMP flags
+
+TEXT ·suspendX87(SB), NOSPLIT, $0-8
+	MOVQ area+0(FP), DI
+	FSAVE (DI) // which also resets it
+	RET
+
+TEXT ·resumeX87(SB), NOSPLIT, $0-8
+	MOVQ area+0(FP), DI
+	FRSTOR (DI)
+	RET
 
 TEXT ·upcallEntry(SB), NOSPLIT, $0-8
 	LEAQ upcall<>(SB), AX
@@ -230,11 +234,4 @@ TEXT ·ticks(SB), NOSPLIT, $0-8
 	SHLQ $32, DX
 	ORQ  DX, AX
 	MOVQ AX, ret+0(FP)
-	RET
-
-TEXT ·xsaveFeatures(SB), NOSPLIT, $0-4
-	MOVL $13, AX
-	MOVL $1, CX
-	CPUID
-	MOVL AX, ret+0(FP)
 	RET
