@@ -138,6 +138,9 @@ const maxDepth = 4
 
 // constants returns the fixed addresses among what arg may hold at i.
 func (fn *function) constants(arg x86asm.Arg, i, depth int) (values []uint64) {
+	if imm, ok := arg.(x86asm.Imm); ok {
+		return []uint64{uint64(imm)}
+	}
 	r, ok := generalReg(arg)
 	if !ok || depth > 1 {
 		return nil

@@ -9,6 +9,7 @@ import (
 	"github.com/ktext/ktext/arch/x86"
 	"github.com/ktext/ktext/internal/objdump"
 	"github.com/ktext/ktext/internal/testenv"
+	"github.com/ktext/ktext/internal/testkernel"
 )
 
 const libDir = "/usr/lib/x86_64-linux-gnu/"
@@ -35,5 +36,18 @@ func TestDecodeAgreesWithObjdump(t *testing.T) {
 			path := testenv.File(t, libDir+name, pkg+":amd64")
 			t.Log(objdump.Compare(t, x86.Backend{}, testenv.AMD64, path, notOurFault), "instructions agree")
 		})
+	}
+}
+
+func TestDecodeAgreesWithObjdumpOnLinux(t *testing.T) {
+	if !testenv.Full() {
+		t.Skip("takes a while: set KTEXT_FULL")
+	}
+	for _, k := range testkernel.Wanted() {
+		if k.Toolchain() == testenv.AMD64 {
+			t.Run(k.String(), func(t *testing.T) {
+				t.Log(objdump.Compare(t, x86.Backend{}, testenv.AMD64, k.Vmlinux(t), notOurFault), "instructions agree")
+			})
+		}
 	}
 }

@@ -14,6 +14,7 @@ const (
 	// maxPrologue bounds the search for a call of mcount. Clang may spill
 	// every argument, variadic ones too, before it.
 	maxPrologue = 512
+	maxPrefix   = 4096
 )
 
 // Recognize implements [arch.Backend]. Sites of Linux and of its modules are
@@ -27,8 +28,9 @@ func (Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State, b
 	}
 	body := fn + uint64(landingLen(text.From(fn)))
 
-	// An entry before the function marks the prefix of a patchable entry.
-	if q.Entry != 0 && q.Entry < fn && !isPrefix(text, q.Entry, fn) {
+	// An entry before the function marks the prefix of a patchable entry, or is
+	// the site of some other function.
+	if q.Entry != 0 && q.Entry < fn && skipPrefix(text, q.Entry) < fn {
 		return arch.Site{}, arch.State{}, false
 	}
 	addr := max(q.Entry, body)
@@ -45,11 +47,15 @@ func (Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State, b
 	return s, st, true
 }
 
-// isPrefix reports whether only one-byte nops lie from entry up to fn. Both
-// compilers use those, and any other entry there is a site of its own.
-func isPrefix(text arch.Code, entry, fn uint64) bool {
-	code := text.From(entry)
-	return fn-entry <= uint64(len(code)) && len(bytes.TrimLeft(code[:fn-entry], "\x90")) == 0
+// skipPrefix returns the end of the one-byte nops at addr, which both compilers
+// put before a function when asked to.
+func skipPrefix(text arch.Code, addr uint64) uint64 {
+	code := text.From(addr)
+	n := 0
+	for n < min(len(code), maxPrefix) && code[n] == 0x90 {
+		n++
+	}
+	return addr + uint64(n)
 }
 
 // match recognises the site at addr.
@@ -113,12 +119,11 @@ func firstCall(text arch.Code, addr uint64) uint64 {
 // guessFunc returns the start of the function that has the table entry, going
 // by the bytes around it.
 func guessFunc(text arch.Code, entry uint64) uint64 {
-	code := text.From(entry)
-	if code == nil {
+	if text.From(entry) == nil {
 		return entry
 	}
-	if rest := bytes.TrimLeft(code[:min(len(code), maxPrologue)], "\x90"); hasPrefix(rest, endbr64) {
-		return entry + uint64(min(len(code), maxPrologue)-len(rest))
+	if end := skipPrefix(text, entry); hasPrefix(text.From(end), endbr64) {
+		return end
 	}
 	before := text.Bytes[:entry-text.Addr]
 	before = before[max(0, len(before)-64):]

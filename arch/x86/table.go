@@ -53,8 +53,7 @@ type tracer struct {
 // operand adds what arg may hold at i, and reports whether it could tell.
 func (t *tracer) operand(arg x86asm.Arg, i int) bool {
 	if m, ok := arg.(x86asm.Mem); ok {
-		t.loaded(m, i)
-		return true
+		return t.loaded(m, i)
 	}
 	r, ok := generalReg(arg)
 	return ok && !slices.ContainsFunc(t.definitions(r, i), func(d int) bool { return !t.result(d) })
@@ -92,6 +91,8 @@ func (t *tracer) result(i int) bool {
 		return t.sum(in.Args[0], in.Args[1], i) || t.sum(in.Args[1], in.Args[0], i)
 	case in.Op == x86asm.LEA && m.Scale == 1 && m.Disp == 0:
 		return t.sum(m.Base, m.Index, i) || t.sum(m.Index, m.Base, i)
+	case in.Op == x86asm.LEA && m.Index == 0:
+		return t.sum(x86asm.Imm(int32(m.Disp)), m.Base, i)
 	}
 	return false
 }
@@ -102,15 +103,16 @@ func (t *tracer) addIfLabel(addr uint64) {
 	}
 }
 
-// loaded adds the targets of a pointer that instruction i loads from m.
-func (t *tracer) loaded(m x86asm.Mem, i int) {
+// loaded adds the targets of a pointer that instruction i loads from m, and
+// reports whether it could tell.
+func (t *tracer) loaded(m x86asm.Mem, i int) bool {
 	if m.Index == 0 && (m.Base == x86asm.RSP || m.Base == x86asm.RBP) {
 		// A target may be worked out before a loop, and spilled.
 		for j := range t.insns {
 			var f fields
 			if f.scan(t.read(t.insns[j].Addr)) && f.op == opStore && f.rex&rexW != 0 && f.modrm < 0xc0 {
-				if in := t.inst(j); in.Args[0] == x86asm.Arg(m) {
-					t.result(j)
+				if in := t.inst(j); in.Args[0] == x86asm.Arg(m) && !t.result(j) {
+					return false
 				}
 			}
 		}
@@ -120,10 +122,14 @@ func (t *tracer) loaded(m x86asm.Mem, i int) {
 			t.addAbsolute(table, t.bound(m.Index, i))
 		}
 	}
+	return true
 }
 
 // tables returns the tables that instruction i may index with m.
 func (t *tracer) tables(m x86asm.Mem, i int) []uint64 {
+	if ref := t.insns[i].Ref; ref != 0 {
+		return []uint64{ref}
+	}
 	tables := []uint64{0}
 	if m.Base != 0 {
 		tables = t.constants(m.Base, i, 0)
@@ -149,6 +155,8 @@ func (t *tracer) sum(base, offset x86asm.Arg, i int) bool {
 		bound, found := 0, len(t.targets)
 		if m.Scale == 4 {
 			bound = t.bound(m.Index, load)
+		} else if m.Base == x86asm.RIP { // the compiler knew the index
+			bound = 1
 		}
 		for _, table := range t.tables(m, load) {
 			from := bases

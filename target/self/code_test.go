@@ -3,6 +3,7 @@ package self_test
 import (
 	"encoding/hex"
 	"runtime"
+	"strings"
 )
 
 // code is the test functions for this machine.
@@ -52,4 +53,4 @@ var code = map[string]struct {
 	},
 }[runtime.GOARCH]
 
-func unhex(s string) []byte { return must(hex.DecodeString(s)) }
+func unhex(s string) []byte { return must(hex.DecodeString(strings.ReplaceAll(s, " ", ""))) }

@@ -1,0 +1,3 @@
+package self
+
+var VectorWidth = &vectorWidth
