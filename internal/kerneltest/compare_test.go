@@ -2,11 +2,13 @@ package kerneltest
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"sort"
 	"testing"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/ftrace"
 	"github.com/ktext/ktext/internal/testkernel"
 	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
@@ -44,9 +46,12 @@ type replica struct {
 	file    *image.File
 	bias    uint64
 	patcher *patch.Patcher
-	module  *patch.Module
-	// sites has all that the kernel keeps, and traced those that it turns on.
-	sites, traced []arch.Site
+	ftrace  *ftrace.Ftrace
+	off     arch.State
+	// sites has all that the kernel keeps. ftrace looks after those of functions,
+	// but not after the orphans, some of which Linux traces.
+	sites, orphans, tracedOrphans []arch.Site
+	ofFuncs                       []target.Site
 }
 
 // newReplica copies the text of f that lies in keep, both as linked.
@@ -64,14 +69,21 @@ func newReplica(t *testing.T, k testkernel.Kernel, f *image.File, keep arch.Rang
 		t.Fatal(err)
 	}
 	for i, s := range slices.Concat(sites, f.Orphans()) {
-		if keep.Contains(s.Addr) {
-			r.sites = append(r.sites, s.Moved(bias))
-			if i < len(sites) || tracesOrphan(k, f.Funcs(), s.Addr) {
-				r.traced = append(r.traced, s.Moved(bias))
-			}
+		if !keep.Contains(s.Addr) {
+			continue
+		}
+		moved := s.Moved(bias)
+		r.sites = append(r.sites, moved)
+		if i < len(sites) {
+			r.ofFuncs = append(r.ofFuncs, target.Site{Site: moved, State: s.State})
+			continue
+		}
+		r.orphans = append(r.orphans, moved)
+		if tracesOrphan(k, f.Funcs(), s.Addr) {
+			r.tracedOrphans = append(r.tracedOrphans, moved)
 		}
 	}
-	if len(r.traced) == 0 {
+	if len(r.ofFuncs) == 0 {
 		t.Fatalf("%s has no sites", f.Name())
 	}
 	return r
@@ -85,18 +97,35 @@ func (r *replica) symbol(name string) uint64 {
 	return 0
 }
 
-func (r *replica) set(t *testing.T, sites []arch.Site, from, to arch.State) {
+// start does what Linux does at boot, or on loading a module.
+func (r *replica) start(t *testing.T, shared ftrace.Trampolines) {
 	t.Helper()
-	b := r.patcher.Batch()
-	for _, s := range sites {
-		if from.Kind == arch.Compiled {
-			b.InitNop(r.module, s)
-			b.Set(s, arch.State{Kind: arch.Off}, to)
-		} else {
-			b.Set(s, from, to)
-		}
+	funcs := slices.Clone(r.file.Funcs())
+	for i := range funcs {
+		funcs[i].Start += r.bias
+		funcs[i].End += r.bias
 	}
-	if err := b.Commit(); err != nil {
+	r.ftrace, r.off = ftrace.New(r.patcher, shared), arch.State{Kind: arch.Off, Ops: shared.NopOps}
+	_, err := r.ftrace.Load(r.file.Name(), funcs, r.ofFuncs)
+	b := r.patcher.Batch()
+	for _, s := range r.orphans {
+		b.InitNop(nil, s)
+		b.Set(s, arch.State{Kind: arch.Off}, r.off)
+	}
+	if err := errors.Join(err, b.Commit()); err != nil {
+		t.Fatalf("%s: %v", r.file.Name(), err)
+	}
+}
+
+// trace does what Linux does when its function tracer is chosen.
+func (r *replica) trace(t *testing.T, ops ftrace.Ops) {
+	t.Helper()
+	_, err := r.ftrace.Register(ops)
+	b := r.patcher.Batch()
+	for _, s := range r.tracedOrphans {
+		b.Set(s, r.off, arch.State{Kind: arch.Calling, Target: ops.Trampoline, Ops: ops.Addr})
+	}
+	if err := errors.Join(err, b.Commit()); err != nil {
 		t.Fatalf("%s: %v", r.file.Name(), err)
 	}
 }
@@ -138,7 +167,7 @@ func loadedModule(g guest, k testkernel.Kernel, kernel *replica) *replica {
 	page := sections[".text"] &^ 0xfff
 	keep := arch.Range{Start: page, End: page + 0x1000}
 	r := newReplica(t, k, f, keep, 0)
-	r.module = &patch.Module{Name: "dummy", Range: keep, TOC: f.TOC()}
+	module := &patch.Module{Name: "dummy", Range: keep, TOC: f.TOC()}
 	if name := habits[k.Arch].stubs; name != "" {
 		stubs := arch.Range{Start: sections[name], End: keep.End}
 		if !keep.Contains(stubs.Start) {
@@ -147,9 +176,9 @@ func loadedModule(g guest, k testkernel.Kernel, kernel *replica) *replica {
 		code := g.read(stubs)
 		checkStub(t, code, kernel)
 		copy(r.From(code.Addr), code.Bytes)
-		r.module.Stubs = []arch.Range{stubs}
+		module.Stubs = []arch.Range{stubs}
 	}
-	if err := r.patcher.AddModule(r.module); err != nil {
+	if err := r.patcher.AddModule(module); err != nil {
 		t.Fatal(err)
 	}
 	return r
@@ -193,7 +222,7 @@ func checkCounts(g guest, kernel, module *replica) {
 		{"sites at boot", `dmesg | sed -n 's/.*ftrace: allocating \([0-9]*\).*/\1/p'`, len(sites) + len(kernel.file.Orphans())},
 		{"sites kept", "wc -l < /records", len(kernel.sites) + len(module.sites)},
 		{"sites of the module", `grep -F '[dummy]' /records | wc -l`, len(module.sites)},
-		{"sites never traced", "grep -F __ftrace_invalid_address /records | wc -l", len(kernel.sites) - len(kernel.traced)},
+		{"sites never traced", "grep -F __ftrace_invalid_address /records | wc -l", len(kernel.orphans) - len(kernel.tracedOrphans)},
 	} {
 		if linux := g.count(c.command); linux != c.ours {
 			g.t.Errorf("%s: we find %d, Linux has %d", c.what, c.ours, linux)
@@ -211,19 +240,21 @@ func TestSitesEqualLinux(t *testing.T) {
 		module := loadedModule(g, k, kernel)
 		checkCounts(g, kernel, module)
 
-		off := arch.State{Kind: arch.Off, Ops: kernel.symbol("ftrace_nop_ops")}
+		shared := ftrace.Trampolines{
+			Plain: kernel.symbol("ftrace_caller"), NopOps: kernel.symbol("ftrace_nop_ops"), ListOps: kernel.symbol("ftrace_list_ops"),
+		}
 		for _, r := range []*replica{kernel, module} {
-			r.set(t, r.sites, arch.State{Kind: arch.Compiled}, off)
+			r.start(t, shared)
 			r.compare(g, "off")
 		}
 
 		g.Run("echo function > " + tracing + "current_tracer")
-		on := arch.State{Kind: arch.Calling, Target: kernel.symbol(habits[k.Arch].tracer), Ops: kernel.symbol("global_ops")}
-		if on.Target == 0 { // made just now
-			on.Target = g.symbol(habits[k.Arch].tracer)
+		ops := ftrace.Ops{Trampoline: kernel.symbol(habits[k.Arch].tracer), Addr: kernel.symbol("global_ops")}
+		if ops.Trampoline == 0 { // made just now
+			ops.Trampoline = g.symbol(habits[k.Arch].tracer)
 		}
 		for _, r := range []*replica{kernel, module} {
-			r.set(t, r.traced, off, on)
+			r.trace(t, ops)
 			r.compare(g, "on")
 		}
 		g.checkHealthy()
