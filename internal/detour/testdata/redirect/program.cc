@@ -30,6 +30,13 @@ FUNCTION long old_throwing(long) { return -library_calls(); }
 FUNCTION long old_exiting(long) { return -library_calls(); }
 FUNCTION long old_leaving(long) { return -library_calls(); }
 
+// A neighbour with no TOC returns with the r2 that its last call left.
+FUNCTION long old_near(long) { return -seven; }
+#ifdef MIXED
+FUNCTION __attribute__((target("cpu=power10,prefixed,pcrel"))) long new_near(long x);
+#endif
+FUNCTION long new_near(long x) { return library_calls() * 0 + x; }
+
 struct Guard {
 	~Guard() { destroyed = destroyed + seven; }
 };
@@ -121,6 +128,7 @@ int main() {
 	CHECK(old_variadic(6, 1L, .5, 2L, .5, 3L, .5, 4L, .5, 5L, .5, 6L, .5), 1024);
 	CHECK(old_depth(100), 101 * 1000 + 700);
 	CHECK(old_tail(1), 7007);
+	CHECK(old_near(5), 5);
 
 	CHECK(sibling(1), 1002);
 	CHECK(call_back(sibling, 1), 2002); // the TOC slot holds the library's
