@@ -3,16 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ktext/ktext/target"
+	"github.com/ktext/ktext/target/gdbremote"
 	"github.com/ktext/ktext/target/process"
 )
 
@@ -86,11 +87,15 @@ func (a *app) withTarget(f *targetFlags, start func(target.Target) (work, error)
 	signal.Notify(brokenPipes, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipes)
 
+	// The target waits while we start, and what that allocates mostly stays in use.
+	gcPercent := debug.SetGCPercent(-1)
+	defer debug.SetGCPercent(gcPercent)
 	t, child, err := a.openTarget(f)
 	if err != nil {
 		return err
 	}
 	w, err := start(t)
+	debug.SetGCPercent(gcPercent)
 	if err != nil {
 		if child != nil {
 			_ = child.Process.Kill() // it has not begun, and should not run untraced
@@ -156,7 +161,7 @@ func (a *app) openTarget(f *targetFlags) (target.Target, *exec.Cmd, error) {
 }
 
 func (a *app) dial(addr, path string) (target.Target, error) {
-	return nil, errors.ErrUnsupported
+	return gdbremote.Dial(addr, path, a.backends...)
 }
 
 // wait returns how a target ended, if it can tell.

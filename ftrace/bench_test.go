@@ -21,13 +21,15 @@ import (
 // assembly, which builds quickly.
 func caller(b *testing.B, funcs, rounds int) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, ".globl main\n.type main,@function\nmain: push %%rbx; mov $%d,%%ebx\n1:\n", rounds)
+	fmt.Fprintf(&text, `.globl main; .type main,@function
+main:	push %%rbx; push %%rbp; push %%rax; mov $%d,%%ebx
+1:	lea f0(%%rip),%%rbp
+2:	call *%%rbp; add $32,%%rbp; lea f%d(%%rip),%%rax; cmp %%rax,%%rbp; jbe 2b
+	dec %%ebx; jnz 1b; pop %%rax; pop %%rbp; pop %%rbx; xor %%eax,%%eax; ret
+.size main,.-main
+`, rounds, funcs-1)
 	for i := range funcs {
-		fmt.Fprintf(&text, "call f%d\n", i)
-	}
-	text.WriteString("dec %ebx; jnz 1b; pop %rbx; xor %eax,%eax; ret\n.size main,.-main\n")
-	for i := range funcs {
-		fmt.Fprintf(&text, ".p2align 4\n.type f%[1]d,@function\n"+
+		fmt.Fprintf(&text, ".p2align 5\n.type f%[1]d,@function\n"+
 			"f%[1]d: mov %%rdi,-8(%%rsp); mov -8(%%rsp),%%rax; add $%[1]d,%%rax; ret\n.size f%[1]d,.-f%[1]d\n", i)
 	}
 	source := filepath.Join(b.TempDir(), "caller.s")

@@ -219,7 +219,12 @@ func (tr *Tracer) Close() error { return tr.close() }
 func (tr *Tracer) detach() error {
 	return tr.engine.Do(func() error {
 		tr.unwatch()
-		return tr.engine.Change(nil, tr.hooks)
+		select {
+		case <-tr.target.Done():
+			return nil // it has been restored, or is no more
+		default:
+			return tr.engine.Change(nil, tr.hooks)
+		}
 	})
 }
 
