@@ -40,6 +40,7 @@ type indirect struct {
 
 // work is a batch's memory, which is recycled so that a site costs no allocation.
 type work struct {
+	sweep     sweep
 	edits     []edit
 	data      []byte
 	indirects []indirect // in order of off
@@ -79,13 +80,14 @@ func (b *Batch) Len() int {
 	if b.w == nil {
 		return 0
 	}
-	return len(b.w.edits)
+	return len(b.w.edits) + len(b.w.sweep.sites)
 }
 
 // Reset empties the batch.
 func (b *Batch) Reset() {
 	if w := b.w; w != nil {
 		clear(w.indirects)
+		w.sweep.form, w.sweep.sites = nil, w.sweep.sites[:0]
 		w.edits, w.data, w.indirects, w.end, w.unordered = w.edits[:0], w.data[:0], w.indirects[:0], 0, false
 		workPool.Put(w)
 	}
@@ -123,6 +125,7 @@ func (b *Batch) Replace(addr uint64, from, to []byte) {
 	if len(from) != len(to) {
 		b.refuse(fmt.Errorf("cannot replace %d bytes at %#x with %d", len(from), addr, len(to)))
 	} else if len(from) > 0 {
+		b.endSweep()
 		if data := b.add(addr, len(from)); data != nil {
 			copy(data[copy(data, from):], to)
 		}
@@ -134,10 +137,20 @@ func valid(s arch.Site) bool {
 }
 
 func (b *Batch) set(mod *Module, s arch.Site, from, to arch.State) {
-	if !valid(s) {
-		b.refuse(fmt.Errorf("the site at %#x has no valid form: get it from CallAdjust or a backend", s.Addr))
+	// A sweep keeps nothing of a site but its address.
+	bare := mod == nil && (from.Kind != arch.Calling || from.Target != s.Profiler)
+	if bare && b.w != nil && s.Form != nil && b.w.sweep.extend(s, from, to) {
 		return
 	}
+	if !valid(s) {
+		b.refuse(fmt.Errorf("the site at %#x has no valid form: get it from CallAdjust or a backend", s.Addr))
+	} else if !bare || b.w != nil || !b.startSweep(s, from, to) {
+		b.endSweep()
+		b.addSite(mod, s, from, to)
+	}
+}
+
+func (b *Batch) addSite(mod *Module, s arch.Site, from, to arch.State) {
 	p, n := b.p, s.Form.Size
 	data := b.add(s.Addr-uint64(s.Form.Before), n)
 	if data == nil {
@@ -231,7 +244,12 @@ func (b *Batch) refuse(err error) {
 // the batch. On failure the batch is kept, and may be committed again: after
 // [arch.ErrNeedsStop], say, once the threads have been stopped.
 func (b *Batch) Commit() error {
-	err := b.prepare((*commit).write)
+	b.p.mu.Lock()
+	defer b.p.mu.Unlock()
+	done, err := b.commitSweep()
+	if !done {
+		err = b.prepare((*commit).write)
+	}
 	if err == nil {
 		b.Reset()
 	}
@@ -240,6 +258,8 @@ func (b *Batch) Commit() error {
 
 // DryRun does all that Commit does but write, and returns what it would change.
 func (b *Batch) DryRun() (Plan, error) {
+	b.p.mu.Lock()
+	defer b.p.mu.Unlock()
 	plan := Plan{backend: b.p.backend}
 	err := b.prepare(func(c *commit) error {
 		plan.Changes = c.changes()
@@ -248,11 +268,10 @@ func (b *Batch) DryRun() (Plan, error) {
 	return plan, err
 }
 
-// prepare calls then, with the patcher locked, if the batch can be made.
+// prepare calls then if the batch can be made. The caller holds the patcher's lock.
 func (b *Batch) prepare(then func(*commit) error) error {
 	p := b.p
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	b.endSweep()
 	switch {
 	case p.damaged != nil:
 		return fmt.Errorf("%w since a roll-back failed: call Reread before any other change", ErrDamaged)

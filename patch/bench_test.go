@@ -72,7 +72,7 @@ func BenchmarkSegment(b *testing.B) {
 			base := seg.Range().Start
 			sites := fill(b, seg, c.port.Backend, c.port.Samples[c.sample], base, stride, benchSites)
 			seg.SetRunning(c.running)
-			toggle(b, patch.New(seg, c.port.Backend), sites, base+stride*benchSites+16)
+			toggle(b, patch.New(seg, c.port.Backend), sites, base+1<<24)
 		})
 	}
 }

@@ -2,6 +2,7 @@ package archtest
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -164,6 +165,7 @@ func (c *checker) checkReach(pl placed) {
 	reaches := func(d int64) bool {
 		target := s.Addr + uint64(d)
 		err := c.Backend.Encode(pl.window(), s, calling(target))
+		c.checkCallWord(pl, target, err == nil)
 		if err != nil {
 			if !errors.Is(err, arch.ErrReach) {
 				c.Addf("%s: Encode of a call to site%+#x fails with %q; wrap arch.ErrReach, or no stub is tried", pl.Name, d, err.Error())
@@ -205,6 +207,20 @@ func (c *checker) checkReach(pl placed) {
 		if _, err := c.encode(s, calling(s.Addr+least+uint64(off))); !errors.Is(err, arch.ErrAlign) {
 			c.Addf("%s: Encode of a call to a misaligned address gives the error %v; it must be arch.ErrAlign", pl.Name, err)
 		}
+	}
+}
+
+// checkCallWord compares a Sweeper's short cut with what Encode has just done.
+func (c *checker) checkCallWord(pl placed, target uint64, encoded bool) {
+	sweeper, ok := c.Backend.(arch.Sweeper)
+	if !ok || sweeper.CallWord(pl.site.Form) == nil {
+		return
+	}
+	var want [8]byte
+	copy(want[:], pl.window())
+	word, ok := sweeper.CallWord(pl.site.Form)(pl.site.Addr, target)
+	if ok != encoded || ok && (word != binary.LittleEndian.Uint64(want[:]) || pl.site.Form.Size > 8) {
+		c.Addf("%s: CallWord gives %#x, %t for a call to %#x, but Encode gives [% x], %t", pl.Name, word, ok, target, pl.window(), encoded)
 	}
 }
 
