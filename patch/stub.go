@@ -120,7 +120,7 @@ func (c *commit) resolveFrom(in *indirect, found []byte) error {
 		return ok
 	}
 	from := in.from
-	if is(c.direct(from)) || is(from) {
+	if direct := c.direct(from); is(direct) || direct != from && is(from) {
 		return nil
 	}
 	if from.Kind != arch.Calling {

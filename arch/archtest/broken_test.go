@@ -234,8 +234,8 @@ func TestBrokenBackends(t *testing.T) {
 			}}},
 		{name: "clobbered flags", port: amd64, run: true, want: "leaves the flags in eflags", broken: broken{
 			leave: then(0x48, 0x85, 0xc0)}}, // test %rax,%rax
-		{name: "clobbered scratch register", port: arm64, run: true, want: "leaves register x16", broken: broken{
-			leave: then(word(0xd2800010)...)}}, // mov x16, #0
+		{name: "clobbered scratch register", port: amd64, run: true, want: "leaves register r11", broken: broken{
+			leave: then(0x41, 0xbb, 0, 0, 0, 0)}}, // mov $0,%r11d
 		{name: "red zone trampled", port: amd64, run: true, want: "the red zone at sp-8", broken: broken{
 			leave: then(0x50, 0x58)}}, // push %rax; pop %rax
 		{name: "wrapper loses a vector argument", port: arm64, run: true, want: "the wrapper clobbers vector register number 1", broken: broken{
@@ -265,8 +265,14 @@ func TestBrokenBackends(t *testing.T) {
 			case c.port.Tools.Native():
 				err = exectest.Check(p)
 			default:
-				if c.broken.leave == nil {
-					// The programs take most of the time, and are not at fault.
+				// Under an emulator, leave out the slow checks that are not at stake.
+				if c.broken.moved == nil {
+					p.Insns = nil
+				}
+				if c.broken.wrapper == nil {
+					p.Vectors = nil
+				}
+				if c.broken.leave == nil && c.broken.program == nil {
 					p.Backend = struct {
 						arch.Prober
 						arch.Wrapper

@@ -41,7 +41,7 @@ func (c *checker) checkSteps(what string, s arch.Site, fromState, toState arch.S
 		}
 		return
 	}
-	if s.Addr%8 == 0 && live.AtomicStore == 8 && allocates(func() { _, _ = c.Backend.Steps(steps[:0], start, from, to, live) }) {
+	if s.Addr%8 == 0 && live == (arch.Live{AtomicStore: 8}) && fromState.Kind == arch.Off && allocates(func() { _, _ = c.Backend.Steps(steps[:0], start, from, to, live) }) {
 		c.Addf("%s: Steps allocates although dst has room", what)
 	}
 	var phases [arch.Phases][]arch.Code

@@ -94,6 +94,9 @@ func (m *emulated) get(c *cpu) error {
 
 func (m *emulated) set(c *cpu) error {
 	for i, n := range m.vectors {
+		if size := min(len(m.values[i]), len(c.vectors[i])); bytes.Equal(m.values[i][:size], c.vectors[i][:size]) {
+			continue
+		}
 		copy(m.values[i], c.vectors[i][:])
 		if err := m.Command(fmt.Sprintf("P%x=%x", n, m.values[i])); err != nil {
 			return err

@@ -87,7 +87,7 @@ func (s *suite) clobber(st *state, otherTOC bool) error {
 	if otherTOC && s.abi.TOC != arch.NoReg {
 		_, st.regs[s.abi.TOC] = s.tocs()
 	}
-	s.scramble(&st.cpu)
+	s.fillVectors(&st.cpu, 0x81)
 	return err
 }
 

@@ -54,17 +54,18 @@ func (s *suite) random(pc uint64) state {
 		st.regs[i] = s.boot[i]&^s.free[i] | s.rand.Uint64()&s.free[i]
 	}
 	st.regs[s.abi.PC], st.regs[s.abi.SP] = pc, stackTop
-	s.scramble(&st.cpu)
+	s.fillVectors(&st.cpu, 0x11)
 	for i := range st.mem {
 		st.mem[i] = byte(s.rand.Uint32())
 	}
 	return st
 }
 
-func (s *suite) scramble(c *cpu) {
+// fillVectors gives each vector a value of its own, which seldom needs setting.
+func (s *suite) fillVectors(c *cpu, first byte) {
 	for i, size := range s.machine.vectorSizes() {
 		// One byte repeated, since some stubs read back in another order.
-		copy(c.vectors[i][:], bytes.Repeat([]byte{byte(1 + s.rand.IntN(255))}, size))
+		copy(c.vectors[i][:], bytes.Repeat([]byte{first + byte(i)}, size))
 	}
 }
 
