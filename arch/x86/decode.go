@@ -8,9 +8,8 @@ import (
 	"github.com/ktext/ktext/arch"
 )
 
-// Decode implements [arch.Prober].
-func (Backend) Decode(code []byte, addr uint64) (arch.Insn, bool) {
-	var f fields
+// decode scans and classifies any instruction.
+func (f *fields) decode(code []byte, addr uint64) (arch.Insn, bool) {
 	if !f.scan(code) {
 		return arch.Insn{}, false
 	}

@@ -80,6 +80,22 @@ func TestLengthsAgreeWithX86asm(t *testing.T) {
 	}
 }
 
+// An instruction with few bytes after it does not take the quick path.
+func TestQuickPathAgreesWithScan(t *testing.T) {
+	random := rand.NewChaCha8([32]byte{})
+	code := make([]byte, 16)
+	for _, start := range []string{"", "\x0f", "\x41", "\x48", "\x4f\x0f"} {
+		for pair := range 1 << 16 {
+			random.Read(code)
+			copy(code, append([]byte(start), byte(pair>>8), byte(pair)))
+			quick, ok := backend.Decode(code, 0x1000)
+			if scanned, also := backend.Decode(code[:14], 0x1000); quick.Len < 15 && (quick != scanned || ok != also) {
+				t.Fatalf("%x: %+v, but scan says %+v", code, quick, scanned)
+			}
+		}
+	}
+}
+
 func TestAppendMoved(t *testing.T) {
 	const from, near, far = 0x1_0000_1000, 0x1_0000_2000, 0x7_0000_0000
 	const (

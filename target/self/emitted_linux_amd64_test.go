@@ -102,7 +102,8 @@ func TestUpcallKeepsNarrowerVectors(t *testing.T) {
 }
 
 // BenchmarkCountedHit runs a loop with a jump probe on it, whose routine finds
-// its thread's block and counts there. An empty turn of the loop is included.
+// its thread's block by the stack pointer, confirms it by the thread pointer, and
+// counts there. An empty turn of the loop is included.
 func BenchmarkCountedHit(b *testing.B) {
 	f := open(b)
 	mem := f.alloc(1 << 20)
@@ -110,12 +111,13 @@ func BenchmarkCountedHit(b *testing.B) {
 	const thread, slot, n = 0, 1, 2
 	program := arch.Program{
 		{Code: arch.OpLabel, Label: 0},
-		{Code: arch.OpThread, A: thread},
-		{Code: arch.OpHash, A: slot, B: thread},
+		{Code: arch.OpGet, A: slot, Reg: x86.Backend{}.ABI().SP},
+		{Code: arch.OpHash, A: slot, B: slot},
 		{Code: arch.OpConst, A: n, Imm: table},
 		{Code: arch.OpIndex, A: slot, B: n, C: slot},
 		{Code: arch.OpLoad, A: n, B: slot, Size: 8},
 		{Code: arch.OpIfZero, A: n, Label: 1},
+		{Code: arch.OpThread, A: thread},
 		{Code: arch.OpLoad, A: slot, B: n, Size: 8},
 		{Code: arch.OpIfNotEqual, A: slot, B: thread, Label: 1},
 		{Code: arch.OpArg, A: slot},
@@ -125,6 +127,7 @@ func BenchmarkCountedHit(b *testing.B) {
 		{Code: arch.OpStore, A: n, B: slot, Size: 8},
 		{Code: arch.OpReturn},
 		{Code: arch.OpLabel, Label: 1}, // the first hit claims the block
+		{Code: arch.OpThread, A: thread},
 		{Code: arch.OpConst, A: n, Imm: block},
 		{Code: arch.OpStore, A: thread, B: n, Size: 8},
 		{Code: arch.OpStore, A: n, B: slot, Size: 8},
