@@ -53,7 +53,6 @@ func (f *File) findEntries() []uint64 {
 	}
 	budget := 4 * len(f.raw) // against tables that many frames share
 	for _, fr := range f.frameReader().all() {
-		visitStart(fr.Start)
 		if fr.cie.signal && f.info.Align > 1 { // it may start with a nop that never runs
 			visit(fr.Start + uint64(f.info.Align))
 		}

@@ -15,6 +15,14 @@ import (
 // unnamedPrefix and an address in hex name a function that has no symbol.
 const unnamedPrefix = "sub_"
 
+func unnamed(addr uint64) string {
+	var buf [32]byte
+	return string(strconv.AppendUint(append(buf[:0], unnamedPrefix...), addr, 16))
+}
+
+// sizeless reports whether the symbols do not say where functions end.
+func (f *File) sizeless() bool { return f.kind == Kernel && f.Section(".symtab") == nil }
+
 // Funcs returns the functions in order of address: those that have a symbol,
 // and those that only .eh_frame knows.
 func (f *File) Funcs() []target.Func { return f.funcs.get(f, f.findFuncs) }
@@ -81,6 +89,7 @@ func (f *File) findFuncs() []target.Func {
 	if i := target.FuncAt(x.funcs, f.Entry()); i >= 0 && f.entry != 0 && x.funcs[i].Start == f.Entry() {
 		x.funcs[i].Traits |= target.Fragment
 	}
+	f.includeSites(x.funcs)
 	f.markGo(x.funcs)
 	return x.funcs
 }
@@ -186,8 +195,7 @@ func (x *funcFinder) endLast(addr uint64) {
 // name gives fn the names and size of its symbols, and returns their st_other.
 func (x *funcFinder) name(fn *target.Func) (other byte) {
 	if len(x.names) == 0 {
-		var buf [32]byte
-		fn.Name = string(strconv.AppendUint(append(buf[:0], unnamedPrefix...), fn.Start, 16))
+		fn.Name = unnamed(fn.Start)
 		return 0
 	}
 	if x.info.Descriptors {

@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"iter"
@@ -11,8 +12,9 @@ import (
 	"github.com/ktext/ktext/arch"
 )
 
-// moduleBase is where a module is laid out until it is placed.
-const moduleBase = 0x100000
+// moduleBase is where a module is laid out until it is placed. It is a kernel's
+// address, so that backends treat the code as a kernel's.
+const moduleBase = 0xffffffff00000000
 
 // importSize is the room that stands for each symbol that a module imports.
 const importSize = 16
@@ -71,13 +73,15 @@ func (f *File) ModInfo(key string) (value string) {
 }
 
 func (f *File) place(p Placement) error {
-	next, text := uint64(moduleBase), ^uint64(0)
+	var next uint64
+	text := ^uint64(0)
 	for i := range f.sections {
 		s := &f.sections[i]
 		if addr, ok := p.Sections[s.Name]; ok && s.allocated() {
 			s.Addr, next = addr, max(next, addr+s.Size)
 		}
 	}
+	next = cmp.Or(next, moduleBase)
 	for _, executable := range []bool{true, false} {
 		for i := range f.sections {
 			s := &f.sections[i]
@@ -90,7 +94,9 @@ func (f *File) place(p Placement) error {
 			}
 			if _, ok := p.Sections[s.Name]; !ok {
 				s.Addr = alignUp(next, min(max(s.Addralign, 1), 1<<16))
-				next = s.Addr + s.Size
+				if next = s.Addr + s.Size; executable {
+					next += moduleRoom(s)
+				}
 			}
 			if executable && s.Size > 0 {
 				text = min(text, s.Addr)
@@ -138,6 +144,17 @@ func (f *File) relocs(rela *Section) iter.Seq2[int, reloc] {
 }
 
 func (f *File) standIn(symbol int) uint64 { return f.standIns + uint64(symbol)*importSize }
+
+// importIndex returns the index of a module's undefined symbol, or zero.
+func (f *File) importIndex(name string) int {
+	t := &f.tables()[0]
+	for i := range t.len() {
+		if found, _ := t.name(i); found == name && t.at(i).section == elf.SHN_UNDEF {
+			return i
+		}
+	}
+	return 0
+}
 
 // importAddr returns the address of a module's undefined symbol.
 func (f *File) importAddr(symbol int) uint64 {

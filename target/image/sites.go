@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
@@ -75,30 +76,31 @@ type siteFinder struct {
 	funcs   []target.Func
 	query   arch.Query
 	section *Section
-	// sizeless is set if the symbols do not say where functions end.
-	sizeless bool
+	guessed bool // where functions end
 	siteList
 }
 
 func (f *File) findSites() siteList {
 	x := siteFinder{File: f, funcs: f.Funcs(), query: arch.Query{Module: f.kind == Module, IsProfiler: f.profilerTest()}}
-	x.sizeless = f.kind == Kernel && f.Section(".symtab") == nil
+	x.guessed = f.sizeless()
 	var err error
 	if s := f.Section(".text"); s != nil && s.Type == elf.SHT_NOBITS {
 		err = errors.New("holds only debug information; name the file that it belongs to")
-	} else if tables := f.siteTables(); tables != nil {
-		err = x.readTables(tables)
+	} else if f.siteTables() != nil || f.Section(listSection) != nil {
+		err = x.readTables()
 	} else {
 		x.decodeFuncs()
 	}
 	if err != nil {
 		return siteList{err: &fileError{f.path, err}}
 	}
-	byAddr := func(a, b target.Site) int { return cmp.Compare(a.Addr, b.Addr) }
-	if !slices.IsSortedFunc(x.sites, byAddr) {
-		slices.SortFunc(x.sites, byAddr)
+	for i := 1; i < len(x.sites); i++ {
+		if x.sites[i-1].Addr >= x.sites[i].Addr {
+			slices.SortFunc(x.sites, compareSites)
+			x.sites = slices.CompactFunc(x.sites, func(a, b target.Site) bool { return a.Addr == b.Addr })
+			break
+		}
 	}
-	x.sites = slices.CompactFunc(x.sites, func(a, b target.Site) bool { return a.Addr == b.Addr })
 	return x.siteList
 }
 
@@ -124,7 +126,7 @@ func (x *siteFinder) decodeFuncs() {
 		}
 		// With no table to vouch for it, a call is a site only if it traces.
 		site, ok := x.recognize(0, fn.Range)
-		if ok && (site.State.Kind != arch.Calling || x.isAdded(site.State.Target)) {
+		if ok && site.State.Kind != arch.Calling {
 			if x.sites == nil {
 				x.sites = make([]target.Site, 0, len(x.funcs)-i)
 			}
@@ -134,23 +136,63 @@ func (x *siteFinder) decodeFuncs() {
 	}
 }
 
-func (x *siteFinder) readTables(tables []arch.Range) error {
-	var entries []keyed
-	for _, t := range tables {
-		words := x.Words(t)
+// tableEntries returns the entries of the site tables, sorted.
+func (f *File) tableEntries() (entries []keyed, err error) {
+	for _, t := range f.siteTables() {
+		words := f.Words(t)
 		if words == nil && t.Len() > 0 {
-			return damaged("its site table at %#x lies outside it", t.Start)
+			return nil, damaged("its site table at %#x lies outside it", t.Start)
 		}
 		entries = slices.Grow(entries, len(words))
 		for _, addr := range words {
-			if addr != 0 { // padding, or a function that the linker dropped
+			if !isNoEntry(addr) {
 				entries = append(entries, keyed{addr: addr})
 			}
 		}
 	}
+	if s := f.Section(listSection); s != nil {
+		for b := s.data; len(b) >= wordSize; b = b[wordSize:] {
+			entries = append(entries, keyed{addr: f.order.U64(b)})
+		}
+	}
+	return sortKeyed(entries), nil
+}
+
+// includeSites moves back the start of a function without a symbol to take in
+// its site. GCC starts a frame description after any patchable nops.
+func (f *File) includeSites(funcs []target.Func) {
+	if f.kind != Program || f.Section(".symtab") != nil {
+		return
+	}
+	entries, _ := f.tableEntries()
+	var end uint64 // of the function before
+	for _, e := range entries {
+		for len(funcs) > 0 && funcs[0].Start <= e.addr {
+			end, funcs = funcs[0].End, funcs[1:]
+		}
+		s := f.textAt(e.addr)
+		if len(funcs) == 0 || s == nil || funcs[0].Start-e.addr > maxLeadIn || !s.Range().Contains(funcs[0].Start) ||
+			!strings.HasPrefix(funcs[0].Name, unnamedPrefix) {
+			continue
+		}
+		site, _, ok := f.backend.Recognize(s.code(), arch.Query{Entry: e.addr})
+		if !ok || site.Form.Late {
+			continue
+		}
+		if start := cmp.Or(site.Func, site.Window().Start); start >= max(end, s.Addr) && start < funcs[0].Start {
+			funcs[0].Start, funcs[0].Name = start, unnamed(start)
+		}
+	}
+}
+
+func (x *siteFinder) readTables() error {
+	entries, err := x.tableEntries()
+	if err != nil {
+		return err
+	}
 	x.sites = make([]target.Site, 0, len(entries))
 	funcs := x.funcs
-	for _, e := range sortKeyed(entries) {
+	for _, e := range entries {
 		if !x.inText(e.addr) {
 			return damaged("its site table points to %#x, outside its text", e.addr)
 		}
@@ -190,7 +232,7 @@ func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 // isOrphan reports whether a site that seems to be in fn is in a weak function
 // that follows it. Without sizes, as in kallsyms, that is part of fn.
 func (x *siteFinder) isOrphan(entry uint64, site target.Site, fn *target.Func) bool {
-	if !x.sizeless || entry < fn.Start {
+	if !x.guessed || entry < fn.Start {
 		return false
 	}
 	own, ok := x.recognize(entry, arch.Range{})
@@ -206,6 +248,8 @@ func (x *siteFinder) leadsInto(entry, start uint64) bool {
 	own, ok := x.recognize(entry, arch.Range{})
 	return !ok || own.Addr >= start || x.kind == Program && own.Profiler == 0 && own.State.Kind != arch.Calling
 }
+
+func compareSites(a, b target.Site) int { return cmp.Compare(a.Addr, b.Addr) }
 
 func compareStart(fn target.Func, addr uint64) int { return cmp.Compare(fn.Start, addr) }
 

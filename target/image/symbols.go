@@ -220,6 +220,15 @@ func (f *File) symbolAddr(name string) uint64 {
 	return 0
 }
 
+func (f *File) isGlobal(name string) bool {
+	for s := range f.named(name) {
+		if s.defined() && s.bind() != elf.STB_LOCAL {
+			return true
+		}
+	}
+	return false
+}
+
 // Lookup returns every definition of a symbol: the default version first, then
 // local symbols, then old versions.
 func (f *File) Lookup(name string) (found []target.Symbol) {
