@@ -81,6 +81,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.stderr)
 	root.AddCommand(
 		a.traceCommand(),
+		a.sitesCommand(),
+		a.patchCommand(),
 		a.reportCommand(),
 	)
 	return root

@@ -216,7 +216,7 @@ func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 			break
 		}
 		site, ok := x.recognize(entry, fn.Range)
-		if ok && fn.Contains(site.Addr) && !x.isOrphan(entry, site, fn) {
+		if ok && fn.Contains(site.Addr) && !x.isElsewhere(entry, site, fn) {
 			site.Func = fn.Start
 			x.sites = append(x.sites, site)
 			return
@@ -229,13 +229,17 @@ func (x *siteFinder) addEntry(entry uint64, near []target.Func) {
 	}
 }
 
-// isOrphan reports whether a site that seems to be in fn is in a weak function
-// that follows it. Without sizes, as in kallsyms, that is part of fn.
-func (x *siteFinder) isOrphan(entry uint64, site target.Site, fn *target.Func) bool {
+// isElsewhere reports whether a site that seems to be fn's is that of the next
+// function, or of a weak one that has lost its symbol. Without sizes, as in
+// kallsyms, whatever precedes the next symbol is taken for part of fn.
+func (x *siteFinder) isElsewhere(entry uint64, site target.Site, fn *target.Func) bool {
 	if !x.guessed || entry < fn.Start {
 		return false
 	}
 	own, ok := x.recognize(entry, arch.Range{})
+	if entry == fn.Start {
+		return ok && own.Func == fn.End
+	}
 	return ok && !own.Form.Late && (own.Func > fn.Start || site.Addr-fn.Start > maxSiteOffset)
 }
 
