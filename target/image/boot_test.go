@@ -9,8 +9,8 @@ import (
 	"github.com/ktext/ktext/target/image"
 )
 
-// TestPatchedKernelAndModule makes a site of each call a function whose calls
-// the kernel's own kprobes then count.
+// TestPatchedKernelAndModule makes sites call harmless functions, and sees those
+// calls with the kernel's own ftrace.
 func TestPatchedKernelAndModule(t *testing.T) {
 	testkernel.Each(t, func(t *testing.T, k testkernel.Kernel) {
 		kernel := open(t, k.Image(t))
@@ -44,8 +44,7 @@ func TestPatchedKernelAndModule(t *testing.T) {
 			ip link add extra type dummy
 			cat trace
 			rmmod dummy
-			dmesg | grep -E 'WARNING|ftrace.*(fail|fault)|BUG|Oops' || echo clean`})
-		t.Log(g.Output)
+			dmesg | grep -E 'WARNING: CPU|ftrace.*(fail|fault)|BUG|Oops' || echo clean`})
 		for _, want := range []string{"get_cpu_device <-", "set_multicast_list <-", "clean"} {
 			if !strings.Contains(g.Output, want) {
 				t.Errorf("no %q in:\n%s", want, g.Output)

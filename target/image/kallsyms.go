@@ -181,7 +181,7 @@ func isTextBound(name []byte) bool {
 	case "_text", "_stext", "_etext", "_sinittext", "_einittext", "__init_begin", "__exittext_begin":
 		return true
 	}
-	return name[0] == '_' && (bytes.HasSuffix(name, []byte("text_start")) || bytes.HasSuffix(name, []byte("text_end")))
+	return bytes.HasPrefix(name, []byte("_")) && (bytes.HasSuffix(name, []byte("text_start")) || bytes.HasSuffix(name, []byte("text_end")))
 }
 
 // readKallsyms returns the symbols of a stripped ELF kernel, or nil.

@@ -229,7 +229,7 @@ func (f *File) recoverSiteTable() (longest arch.Range) {
 		run := arch.Range{Start: start, End: start}
 		for i, addr := range f.Words(arch.Range{Start: start, End: s.Range().End}) {
 			switch at := start + uint64(i)*wordSize; {
-			case addr == 0: // the entry of a dropped function, unless the run ends here
+			case isNoEntry(addr): // the entry of a dropped function, unless the run ends here
 			case f.textAt(addr) == nil:
 				run = arch.Range{}
 			case run.Len() == 0:

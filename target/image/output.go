@@ -97,6 +97,8 @@ func (o *output) layOut() error {
 		if s.Name == addedSection {
 			offset = o.add(data, segmentAlign)
 			o.pieces = append(o.pieces, piece{head.Phoff, o.encode(o.segmentsWith(s.Addr, offset, uint64(len(data))))})
+		} else if o.kind == Kernel { // it has grown into padding
+			offset, o.pieces = s.Offset, append(o.pieces, piece{s.Offset, data})
 		} else {
 			offset = o.add(data, 64)
 		}

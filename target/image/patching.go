@@ -28,14 +28,12 @@ func (f *File) change(batch *patch.Batch, s target.Site, to arch.State) error {
 	// With the site's bytes made here, the patcher adds no stubs of its own.
 	var before, after [arch.MaxWindow]byte
 	n := s.Form.Size
-	if to.Ops = s.State.Ops; s.State.Kind == arch.Compiled {
-		to.Ops = 0
-	}
+	to.Ops = s.State.Ops
 	err := errors.Join(f.backend.Encode(before[:n], s.Site, s.State), f.backend.Encode(after[:n], s.Site, to))
 	if errors.Is(err, arch.ErrReach) {
-		return fmt.Errorf("%s: the site in %s cannot reach %#x (%w); filter it out", f.path, f.Owner(s).Name, to.Target, arch.ErrReach)
+		return &fileError{f.path, fmt.Errorf("%#x is %w of the site in %s; filter that out", to.Target, arch.ErrReach, f.Owner(s).Name)}
 	} else if err != nil {
-		return fmt.Errorf("%s: the site in %s: %w", f.path, f.Owner(s).Name, err)
+		return &fileError{f.path, fmt.Errorf("the site in %s: %w", f.Owner(s).Name, err)}
 	}
 	batch.Replace(s.Window().Start, before[:n], after[:n])
 	return nil
@@ -108,7 +106,9 @@ func (f *File) call(sites []target.Site, symbol string, raw bool) (left []target
 		batch := patch.New(f, f.backend).Batch()
 		for _, s := range sites {
 			to, err := l.targetOf(s.Site)
-			if err != nil {
+			if uint64(len(l.code.Bytes)) > space.Len() || err != nil && space.Len() == 0 {
+				return errors.New("has no room for the code that such a call needs; choose fewer sites, or use a raw call")
+			} else if err != nil {
 				return fmt.Errorf("cannot call %s from %s: %w", symbol, f.Owner(s).Name, err)
 			}
 			if err := f.change(batch, s, arch.State{Kind: arch.Calling, Target: to}); err != nil {

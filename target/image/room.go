@@ -3,8 +3,8 @@ package image
 import (
 	"debug/elf"
 	"errors"
-	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/patch"
@@ -39,7 +39,15 @@ func (f *File) size(s *Section) uint64 {
 func (f *File) findRoom(h hook) room {
 	switch f.kind {
 	case Kernel:
-		return room{Range: f.findPadding()}
+		padding, text := f.findPadding(), f.Section(".text")
+		if next := f.Section(".rodata"); text != nil && next != nil && next.Offset-text.Offset == next.Addr-text.Addr {
+			// The linker may have left the last of the padding out of the section.
+			tail := arch.Range{Start: text.Addr + f.size(text), End: min(f.symbolAddr("_etext"), next.Addr)}
+			if tail.Start < tail.End && tail.Len() > padding.Len() && f.SectionAt(tail.End-1) == nil {
+				return room{tail, text}
+			}
+		}
+		return room{Range: padding}
 	case Module:
 		// In the hook's own section, the way to it needs no relocation.
 		s := f.textAt(h.addr)
@@ -82,8 +90,9 @@ func (f *File) newSegment() *Section {
 	return f.edits.segment
 }
 
-// findPadding returns the longest run of one repeated byte that lies between a
-// kernel's functions and follows the last symbol there.
+// findPadding returns the longest padding in a kernel's text. It is one repeated
+// byte, with no symbol in it, after a function of known size or a label such as
+// __sched_text_end. Blank space after any other label may be filled at run time.
 func (f *File) findPadding() (longest arch.Range) {
 	text := f.Section(".text")
 	if text == nil {
@@ -92,23 +101,34 @@ func (f *File) findPadding() (longest arch.Range) {
 	f.edits.RLock()
 	code := arch.Code{Addr: text.Addr, Bytes: f.edits.current(text)}
 	f.edits.RUnlock()
-	entries := slices.Sorted(slices.Values(append(slices.Clone(f.Entries()), code.End())))
-	for i := 1; i < len(entries); i++ {
-		// The margin keeps clear of data that follows a label.
-		const margin = 256
-		gap := arch.Range{Start: entries[i-1] + margin, End: entries[i] - margin/8}
-		if fn := f.FuncAt(entries[i-1]); fn != nil && !f.sizeless() {
-			gap.Start = max(gap.Start, fn.End)
-		}
-		if gap.Start < code.Addr || gap.End > code.End() || gap.Start >= gap.End || gap.Len() <= longest.Len() {
+	bounds := []uint64{code.End()}
+	var starts []uint64
+	taken := map[uint64]bool{}
+	for name, s := range f.Symbols() {
+		if !text.Range().Contains(s.Addr) {
 			continue
 		}
-		b := code.At(gap.Start, int(gap.Len()))
+		if bounds = append(bounds, s.Addr); strings.HasSuffix(name, "_end") && isTextBound([]byte(name)) {
+			starts = append(starts, s.Addr)
+		} else if taken[s.Addr] = taken[s.Addr] || !isTextBound([]byte(name)); s.Size > 0 && !f.sizeless() {
+			starts = append(starts, s.Addr+s.Size)
+		}
+	}
+	slices.Sort(bounds)
+	const margin = 32 // keeps clear of what leads into the next function
+	for _, start := range starts {
+		next, _ := slices.BinarySearch(bounds, start+1)
+		if next == len(bounds) || taken[start] || bounds[next]-start <= longest.Len()+margin {
+			continue
+		}
+		b := code.At(start, int(bounds[next]-start-margin))
 		n := len(b) - 1
 		for n > 0 && b[n-1] == b[n] {
 			n--
 		}
-		if gap.Start = alignUp(gap.Start+uint64(n)+margin, 16); gap.Start < gap.End && gap.Len() > longest.Len() {
+		// What an earlier patch put here may end in that byte.
+		gap := arch.Range{Start: alignUp(start+uint64(n)+margin, 16), End: bounds[next] - margin}
+		if b != nil && gap.Start < gap.End && gap.Len() > longest.Len() {
 			longest = gap
 		}
 	}
@@ -119,9 +139,6 @@ func (f *File) findPadding() (longest arch.Range) {
 func (f *File) commitWith(batch *patch.Batch, r room, code []byte) error {
 	if len(code) == 0 {
 		return batch.Commit()
-	}
-	if uint64(len(code)) > r.Len() {
-		return fmt.Errorf("has no room for %d bytes of added code; choose fewer sites, or use a raw call", len(code))
 	}
 	if f.kind == Program && f.Section(addedSection) == nil && f.spareSegment() < 0 {
 		return errors.New("has no program header to spare for added code; link it with --build-id, or use a raw call")
