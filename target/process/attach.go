@@ -89,7 +89,7 @@ func (p *tracer) seizeAll() (*space, error) {
 	for {
 		tids := slices.DeleteFunc(procfs.Tasks(p.pid), func(tid int) bool { return tid == p.pid })
 		tids = append(tids, p.pid)
-		found, err := p.seize(s, tids)
+		found, err := p.seizeNew(s, tids)
 		if errors.Is(err, errOvertaken) {
 			return s, err
 		}
@@ -107,8 +107,8 @@ func (p *tracer) seizeAll() (*space, error) {
 	}
 }
 
-// seize seizes those threads that are new, and reports whether there were any.
-func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
+// seizeNew seizes those threads that are new, and reports whether there were any.
+func (p *tracer) seizeNew(s *space, tids []int) (found bool, err error) {
 	reaped := watchForExec(slices.DeleteFunc(slices.Clone(tids), func(tid int) bool { return tid == p.pid }))
 	defer func() {
 		if reaped() {
@@ -123,7 +123,7 @@ func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
 		if tid != p.pid {
 			flags &^= unix.PTRACE_O_TRACEEXIT
 		}
-		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, flags, 0, 0); errno != 0 {
+		if errno := seize(tid, flags); errno != 0 {
 			switch status := procfs.ReadStatus(tid); {
 			case status.IsZombie(), errno == unix.ESRCH, status.Number("TracerPid") == unix.Gettid():
 				continue // in the last case a thread of ours made it, and will say so
@@ -131,10 +131,6 @@ func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
 				return found, errOvertaken
 			case status.Number("TracerPid") != 0:
 				return found, fmt.Errorf("process %d is already traced by %d; detach that first: %w", p.pid, status.Number("TracerPid"), errno)
-			case p.retried != tid:
-				// It may have been a leader that an exec has replaced since.
-				p.retried = tid
-				return true, nil
 			}
 			return found, fmt.Errorf("cannot trace process %d: %w; %s", p.pid, errno, ptraceAdvice())
 		}
@@ -145,6 +141,17 @@ func (p *tracer) seize(s *space, tids []int) (found bool, err error) {
 		p.newThread(tid, p.pid, s).setRunning(true)
 	}
 	return found, nil
+}
+
+// seize may block. It tries twice: a leader that an exec is replacing refuses
+// as if we lacked permission.
+func seize(tid int, options uintptr) (errno unix.Errno) {
+	for range 2 {
+		if _, _, errno = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, options, 0, 0); errno != unix.EPERM {
+			break
+		}
+	}
+	return errno
 }
 
 // watchForExec reaps those of the threads that have died, once seizing has

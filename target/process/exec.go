@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -10,6 +11,7 @@ import (
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
 	"github.com/ktext/ktext/internal/procfs"
+	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
 )
 
@@ -68,50 +70,95 @@ func (t *thread) runToStart() error {
 	if err != nil || s.auxv[inject.AtBase] == 0 {
 		return err
 	}
-	// Other signals take their course: there are no handlers yet.
-	mask, err := t.mask()
-	if err != nil {
-		return err
+	loader := inject.Loader(modules, s.auxv)
+	var way inject.Starter = byTrap{t}
+	if hasRoomForAnnouncer(loader) {
+		way = bySyscall{t}
 	}
-	if err := t.setMask(mask &^ signalBit(unix.SIGTRAP)); err != nil {
-		return err
-	}
-	err = inject.RunToStart(t.p.backend, s, starter{t}, inject.Loader(modules, s.auxv), s.auxv[inject.AtEntry])
-	return errors.Join(err, t.setMask(mask))
+	return inject.RunToStart(t.p.backend, s, way, loader, s.auxv[inject.AtEntry])
 }
 
-// starter is an [inject.Starter].
-type starter struct{ *thread }
+// hasRoomForAnnouncer reports whether the loader's hook does nothing, as it
+// should, and is followed by enough padding.
+func hasRoomForAnnouncer(loader target.Module) bool {
+	const longestEmpty = 16 // a landing pad, a return, and ppc64's traceback table
+	funcs, hook := loader.Object.Funcs(), inject.LoaderHook(loader)-loader.Bias
+	i := target.FuncAt(funcs, hook)
+	return i >= 0 && i+1 < len(funcs) && funcs[i].Start == hook && funcs[i].Len() <= longestEmpty && funcs[i+1].Start-hook >= uint64(len(announcer))
+}
 
-func (t starter) RunTo(hook, entry uint64) (at uint64, err error) {
-	abi := t.p.abi
+// replaced runs f while code stands at addr.
+func (s *space) replaced(addr uint64, code []byte, f func() error) error {
+	old, patcher := make([]byte, len(code)), patch.New(s, s.p.backend)
+	if err := s.Read(addr, old); err != nil {
+		return err
+	}
+	if err := patcher.Replace(addr, old, code); err != nil {
+		return err
+	}
+	return cmp.Or(f(), patcher.Replace(addr, code, old))
+}
+
+// runUntil resumes t again and again, with its signals, until arrived says so.
+// Then it puts the thread on the address that arrived has returned.
+func (t *thread) runUntil(request int, arrived func() (uint64, bool)) error {
+	for {
+		t.proceed(request)
+		if err := t.await(); err != nil {
+			return err
+		}
+		if addr, ok := arrived(); ok {
+			t.signal, t.unheard = 0, false
+			*t.reg(t.p.abi.PC) = addr
+			return t.store(t.raw)
+		}
+	}
+}
+
+// bySyscall is an [inject.Starter] that has the hook make a system call. Unlike
+// a trap, that does no harm if we die, and leaves SIGTRAP's disposition alone.
+type bySyscall struct{ *thread }
+
+func (t bySyscall) RunTo(hook, _ uint64) (uint64, error) {
 	if err := t.fetch(); err != nil {
 		return 0, err
 	}
-	if *t.reg(abi.PC) == hook {
-		if _, err := t.Step(); err != nil {
-			return 0, err
-		}
+	pc, stops := t.reg(t.p.abi.PC), 2 // the call's entry and exit
+	if *pc == hook {
+		stops *= 2
 	}
-	for _, addr := range []uint64{hook, entry} {
-		old := make([]byte, len(abi.Trap))
-		if err := t.space.Read(addr, old); err != nil {
-			return 0, err
-		}
-		defer func() { err = errors.Join(err, t.space.Write(addr, old)) }()
-		if err := t.space.Write(addr, abi.Trap); err != nil {
-			return 0, err
-		}
+	err := t.space.replaced(hook, announcer, func() error {
+		return t.runUntil(unix.PTRACE_SYSCALL, func() (uint64, bool) {
+			if t.last.signal == syscallStop && t.fetch() == nil && *pc-hook < uint64(len(announcer)) {
+				stops--
+			}
+			return hook, stops == 0
+		})
+	})
+	return hook, cmp.Or(err, t.park())
+}
+
+// byTrap is the [inject.Starter] for any other loader.
+type byTrap struct{ *thread }
+
+func (t byTrap) RunTo(hook, entry uint64) (at uint64, err error) {
+	mask, err := t.mask()
+	if err = cmp.Or(err, t.fetch()); err == nil && *t.reg(t.p.abi.PC) == hook {
+		_, err = t.Step()
 	}
-	for {
-		t.proceed(unix.PTRACE_CONT)
-		if err := t.await(); err != nil {
-			return 0, err
-		}
-		if addr, ok := t.trapAddress(); ok && (addr == hook || addr == entry) {
-			t.signal, t.unheard = 0, false
-			*t.reg(abi.PC) = addr
-			return addr, t.store(t.raw)
-		}
+	if err != nil {
+		return 0, err
 	}
+	s, trap := t.space, t.p.abi.Trap
+	err = t.masked(mask, ^mask|signalBit(unix.SIGTRAP), func() error {
+		return s.replaced(hook, trap, func() error {
+			return s.replaced(entry, trap, func() error {
+				return t.runUntil(unix.PTRACE_CONT, func() (_ uint64, ok bool) {
+					at, ok = t.trapAddress()
+					return at, ok && (at == hook || at == entry)
+				})
+			})
+		})
+	})
+	return at, err
 }

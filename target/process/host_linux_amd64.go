@@ -1,6 +1,7 @@
 package process
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,8 +11,17 @@ import (
 
 // Words of struct user_regs_struct.
 const (
+	rawR11     = 6
+	rawR10     = 7
+	rawR9      = 8
+	rawR8      = 9
 	rawRAX     = 10
+	rawRCX     = 11
+	rawRDX     = 12
+	rawRSI     = 13
+	rawRDI     = 14
 	rawOrigRAX = 15
+	rawRIP     = 16
 	rawFSBase  = 21
 	rawWords   = 27
 )
@@ -45,3 +55,42 @@ func checkThreadPointer() error {
 }
 
 var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_SEMOP}
+
+// announcer is a function that only calls getpid: push $39; pop %rax; syscall; ret.
+var announcer = []byte{0x6a, unix.SYS_GETPID, 0x58, 0x0f, 0x05, 0xc3}
+
+func (t *thread) keepRestart(uint64) error { return nil }
+
+// lifeline returns a system call instruction, and then code that gives the
+// thread back its mask and its fetched registers. That runs only if we die.
+func (t *thread) lifeline(mask uint64) []byte {
+	r := t.raw
+	if number, errno, _ := r.syscall(); r.rewindsOnResume() {
+		if r[rawRIP], r[rawRAX] = r[rawRIP]-2, number; errno == restartBlock {
+			r[rawRAX] = unix.SYS_RESTART_SYSCALL
+		}
+	}
+	code := []byte{0x0f, 0x05} // syscall
+	word := func(v uint64) { code = binary.LittleEndian.AppendUint64(code, v) }
+	mov := func(reg byte, v uint64) { // movabs, which leaves the flags alone
+		code = append(code, 0x48|reg>>3, 0xb8|reg&7)
+		word(v)
+	}
+	const rax, rcx, rdx, rsi, rdi = 0, 1, 2, 6, 7
+	code = append(code, 0xeb, 8) // jmp over the mask
+	word(mask)
+	code = append(code, 0x48, 0x8d, 0x35, 0xf1, 0xff, 0xff, 0xff) // lea -15(%rip), %rsi
+	mov(rax, unix.SYS_RT_SIGPROCMASK)
+	mov(rdi, unix.SIG_SETMASK)
+	mov(rdx, 0)
+	mov(10, 8)
+	code = append(code, 0x0f, 0x05) // syscall
+	for _, m := range [...]struct{ reg, raw byte }{
+		{rax, rawRAX}, {rcx, rawRCX}, {rdx, rawRDX}, {rsi, rawRSI}, {rdi, rawRDI}, {8, rawR8}, {9, rawR9}, {10, rawR10}, {11, rawR11},
+	} {
+		mov(m.reg, r[m.raw])
+	}
+	code = append(code, 0xff, 0x25, 0, 0, 0, 0) // jmp *0(%rip)
+	word(r[rawRIP])
+	return code
+}

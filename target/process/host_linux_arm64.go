@@ -1,6 +1,10 @@
 package process
 
-import "golang.org/x/sys/unix"
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	rawWords = 34 // struct user_pt_regs
@@ -29,3 +33,28 @@ func (t *thread) leaveSyscall() {
 func checkThreadPointer() error { return nil }
 
 var hostUnrestarted []uint64
+
+// announcer is a function that only calls getpid: mov x8,#172; svc #0; ret.
+var announcer = []byte{0x88, 0x15, 0x80, 0xd2, 1, 0, 0, 0xd4, 0xc0, 0x03, 0x5f, 0xd6}
+
+// keepRestart lets the kernel choose how an interrupted call goes on. It turns
+// a timed wait into restart_syscall only as the thread resumes on that very
+// instruction, and the wait would otherwise start afresh.
+func (t *thread) keepRestart(mask uint64) error {
+	if err := t.fetch(); err != nil || !t.restarts() {
+		return err
+	}
+	const x8 = 8
+	saved := t.raw
+	return t.masked(mask, 0, func() error {
+		if err := cmp.Or(t.toSyscallStop(), t.fetch()); err != nil {
+			return err
+		}
+		saved[x8] = t.raw[x8]
+		t.leaveSyscall()
+		return cmp.Or(t.toSyscallStop(), t.store(saved))
+	})
+}
+
+// No jump reaches everywhere without the use of a register.
+func (t *thread) lifeline(uint64) []byte { return nil }

@@ -51,3 +51,11 @@ func (t *thread) leaveSyscall()   {}
 func checkThreadPointer() error { return nil }
 
 var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_RECV, unix.SYS_SEND}
+
+// announcer is a function that only calls getpid: li r0,20; sc; blr.
+var announcer = []byte{unix.SYS_GETPID, 0, 0, 0x38, 2, 0, 0, 0x44, 0x20, 0, 0x80, 0x4e}
+
+func (t *thread) keepRestart(uint64) error { return nil }
+
+// No jump reaches everywhere without the use of a register.
+func (t *thread) lifeline(uint64) []byte { return nil }

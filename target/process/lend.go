@@ -3,15 +3,14 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
-	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/target"
 )
 
@@ -61,6 +60,9 @@ func (t *thread) block(sig unix.Signal) error {
 // the kernel has yet to restart it.
 func (t *thread) park() error {
 	for t.last.event != unix.PTRACE_EVENT_STOP {
+		if t.gone {
+			return target.ErrGone
+		}
 		if err := ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0); err != nil {
 			return err
 		}
@@ -72,29 +74,40 @@ func (t *thread) park() error {
 	return nil
 }
 
-// lend runs f, which may run t, with no signal delivered but those in allow.
-// A signal that t was about to get stays pending.
-func (t *thread) lend(allow uint64, f func() error) error {
+// prepare makes t fit to run for us, and returns its signal mask. A signal that
+// it was about to get stays pending.
+func (t *thread) prepare() (mask uint64, err error) {
 	if t.gone {
-		return target.ErrGone
+		return 0, target.ErrGone
 	}
-	mask, err := t.mask()
-	if err != nil {
-		return err
+	if mask, err = t.mask(); err != nil {
+		return 0, err
 	}
-	t.lent = true
-	defer func() { t.lent = false }()
 	if t.signal != 0 && t.info.isFault() && t.signal != unix.SIGTRAP {
 		t.signal = 0 // the instruction will fault again
 	}
-	if t.signal != 0 || t.last.event != 0 {
-		if err = t.block(t.signal); err == nil {
-			err = t.park()
-		}
+	if sig := t.signal; sig != 0 {
+		return mask, errors.Join(t.block(sig), t.park(), t.setMask(mask))
 	}
-	if err == nil {
-		err = t.setMask(^allow)
+	if t.last.event != 0 {
+		err = t.park()
 	}
+	return mask, err
+}
+
+// lend runs f, which may run t, with no signal delivered but those in allow.
+func (t *thread) lend(allow uint64, f func() error) error {
+	mask, err := t.prepare()
+	if err != nil {
+		return err
+	}
+	return t.masked(mask, allow, f)
+}
+
+func (t *thread) masked(mask, allow uint64, f func() error) error {
+	t.lent = true
+	defer func() { t.lent = false }()
+	err := t.setMask(^allow)
 	if err == nil {
 		err = f()
 	}
@@ -105,58 +118,63 @@ func (t *thread) lend(allow uint64, f func() error) error {
 }
 
 // divert runs f with the thread's registers as set changes them, and then
-// puts them back. From the first change to the last, our death would harm the
-// program, so all that can be done outside is.
-func (t *thread) divert(allow uint64, set func(*arch.Regs) error, f func() error) error {
-	err := t.lend(allow, func() error {
-		var regs arch.Regs
-		if err := t.Regs(&regs); err != nil {
-			return err
-		}
-		saved := t.raw
-		if err := set(&regs); err != nil {
-			return err
-		}
+// puts them back. set also gets the signal mask that the thread must regain.
+// Unless it provides for that, our death in between would harm the program, so
+// all that can be done outside is.
+func (t *thread) divert(allow uint64, set func(r *arch.Regs, mask uint64) error, f func() error) error {
+	mask, err := t.prepare()
+	if err != nil {
+		return err
+	}
+	var regs arch.Regs
+	if err := errors.Join(t.abortSequence(), t.keepRestart(mask), t.Regs(&regs)); err != nil {
+		return err
+	}
+	saved := t.raw
+	if err = set(&regs, mask); err == nil {
 		raw := t.merged(&regs)
 		raw.forgetSyscall()
-		err := t.store(raw)
-		if err == nil {
-			err = f()
+		if err = t.store(raw); err == nil {
+			err = t.masked(mask, allow, f)
 		}
 		t.signal, t.unheard = 0, false
 		t.leaveSyscall()
-		if restoreErr := t.store(saved); err == nil {
-			err = restoreErr
-		}
-		return err
-	})
-	if parkErr := t.park(); err == nil {
-		err = parkErr
 	}
-	return err
+	return cmp.Or(err, t.store(saved), t.park())
 }
 
-// syscall makes t run the system call instruction at addr.
+// syscall makes a system call in t, with the instruction at addr if need be.
 func (t *thread) syscall(addr, number uint64, args ...uint64) (uint64, error) {
 	var regs arch.Regs
-	err := t.divert(faultSignals&^signalBit(unix.SIGTRAP), func(r *arch.Regs) error {
+	clean := func() {}
+	err := t.divert(faultSignals&^signalBit(unix.SIGTRAP), func(r *arch.Regs, mask uint64) error {
+		if at, undo := t.space.plant(t.lifeline(mask)); undo != nil {
+			addr, clean = at, undo
+		}
 		inject.SetSyscall(t.p.abi, r, addr, number, args...)
 		return nil
 	}, func() error {
-		for range 2 { // to its entry, and to its exit
-			if err := t.run(unix.PTRACE_SYSCALL); err != nil {
-				return err
-			}
-			if t.signal != 0 {
-				return fmt.Errorf("the system call instruction at %#x raised %v", addr, t.signal)
-			}
+		if err := cmp.Or(t.toSyscallStop(), t.toSyscallStop()); err != nil { // its entry, and its exit
+			return err
 		}
 		return t.Regs(&regs)
 	})
-	if err != nil {
+	if clean(); err != nil {
 		return 0, err
 	}
 	return inject.SyscallResult(t.p.abi, &regs)
+}
+
+func (t *thread) toSyscallStop() error {
+	if t.gone {
+		return target.ErrGone
+	}
+	err := t.run(unix.PTRACE_SYSCALL)
+	if sig := t.signal; err == nil && sig != 0 {
+		t.signal = 0
+		return fmt.Errorf("a system call instruction raised %v", sig)
+	}
+	return err
 }
 
 // call runs a function, which returns to address zero and faults there.
@@ -167,7 +185,7 @@ func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
 	}
 	abi := t.p.abi
 	var regs arch.Regs
-	err = t.divert(faultSignals, func(r *arch.Regs) error {
+	err = t.divert(faultSignals, func(r *arch.Regs, _ uint64) error {
 		return inject.SetCall(t.p.backend, t.space, r, fn, 0, args...)
 	}, func() error {
 		for {
@@ -227,42 +245,4 @@ func (t *thread) Step() (done bool, err error) {
 		return nil
 	})
 	return done, err
-}
-
-// borrow returns a stopped thread to run something. It prefers one that loses
-// nothing by that: with no signal to put back, and not in a system call.
-func (s *space) borrow() (*thread, error) {
-	cost := func(t *thread) int {
-		switch {
-		case t.signal != 0:
-			return 2
-		case t.fetch() != nil || t.restarts():
-			return 1
-		}
-		return 0
-	}
-	idle := slices.DeleteFunc(slices.Clone(s.threads), func(t *thread) bool { return t.running || t.lent || t.vforked != nil })
-	switch {
-	case len(s.threads) == 0:
-		return nil, target.ErrGone
-	case len(idle) == 0:
-		return nil, errors.New("no thread is stopped: call this inside Stop")
-	}
-	t := slices.MinFunc(idle, func(a, b *thread) int { return cost(a) - cost(b) })
-	return t, t.checkSeccomp()
-}
-
-// checkSeccomp refuses a thread with a filter that we do not run under
-// ourselves, since a filter may kill it for any call that it does not expect.
-func (t *thread) checkSeccomp() error {
-	const strict, mode, count = 1, "Seccomp", "Seccomp_filters"
-	its := procfs.ReadStatus(t.tid)
-	if its.Number(mode) == 0 {
-		return nil
-	}
-	if ours := procfs.ReadStatus(unix.Gettid()); its.Number(mode) != strict && ours.Number(mode) != 0 && its.Number(count) == ours.Number(count) {
-		return nil
-	}
-	return fmt.Errorf("process %d is confined by seccomp, which might kill it for our system calls; "+
-		"run it without its filter, or run ktext in the same container: %w", t.tgid, errors.ErrUnsupported)
 }

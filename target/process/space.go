@@ -33,7 +33,8 @@ type space struct {
 	auxv    inject.Auxv
 	loaded  map[inject.Mapping]opened
 	hook    uint64
-	syscall uint64 // the address of a system call instruction, once found
+	vdso    arch.Range // its padding, found with syscall
+	syscall uint64     // the address of a system call instruction, once found
 }
 
 func (p *tracer) newSpace(tid int) *space {
@@ -43,7 +44,7 @@ func (p *tracer) newSpace(tid int) *space {
 }
 
 func (s *space) inherit(parent *space) {
-	s.auxv, s.loaded, s.hook, s.syscall = parent.auxv, parent.loaded, parent.hook, parent.syscall
+	s.auxv, s.loaded, s.hook = parent.auxv, parent.loaded, parent.hook
 }
 
 func (s *space) add(t *thread) {
@@ -197,7 +198,7 @@ func (s *space) findSyscall() (uint64, error) {
 	var text []arch.Range
 	for _, m := range maps {
 		if m.Path == "[vdso]" {
-			text = slices.Insert(text, 0, m.Range)
+			text, s.vdso = slices.Insert(text, 0, m.Range), s.vdsoPadding(m.Range)
 		} else if m.Exec && m.Inode != 0 {
 			text = append(text, m.Range)
 		}

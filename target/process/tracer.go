@@ -55,7 +55,6 @@ type tracer struct {
 	peeked     *thread        // a thread whose stop the kernel would report again
 	held       bool           // the program waits for Resume
 	leaderless bool           // the first process had lost its leader before we came
-	retried    int            // a thread that could not be seized at the first try
 	former     []int          // our threads that made earlier tries, and may not have ended yet
 	closed     bool
 	files      map[fileID]*image.File
@@ -74,20 +73,23 @@ func newTracer(cmd *exec.Cmd, backends []arch.Backend, begin func(*tracer) error
 	}
 	firstSample()
 	began := make(chan error)
-	goLocked(func() bool {
+	goLocked(func() (reusable bool) {
 		p.door.open()
-		err := begin(p)
-		if err == nil {
+		var err error
+		// This is deferred, in case a function given to Stop ends its goroutine.
+		defer func() {
+			p.detach()
+			reusable = !tracesAny()
+			p.door.close()
+			if err != nil {
+				began <- err
+			}
+		}()
+		if err = begin(p); err == nil {
 			began <- nil
 			p.serve()
 		}
-		p.detach()
-		clean := !tracesAny()
-		p.door.close()
-		if err != nil {
-			began <- err
-		}
-		return clean
+		return reusable
 	})
 	if err := <-began; err != nil {
 		return nil, err

@@ -28,9 +28,9 @@ func launch(*exec.Cmd, []arch.Backend) (*Process, error) { return nil, errHost }
 func attach(int, []arch.Backend) (*Process, error)       { return nil, errHost }
 func clock() (target.Clock, error)                       { return target.Clock{}, errHost }
 
-func (*tracer) stop(func([]target.Space) error) error { return errHost }
-func (*tracer) observe(target.Observer)               {}
-func (*tracer) start() error                          { return errHost }
-func (*tracer) failure() error                        { return errHost }
-func (*tracer) close() error                          { return errHost }
-func (*tracer) wait() (syscall.WaitStatus, error)     { return 0, errHost }
+func (*tracer) stop(func([]target.Space) error) error        { return errHost }
+func (*tracer) observe(target.Observer)                      {}
+func (*tracer) start() error                                 { return errHost }
+func (*tracer) failure() error                               { return errHost }
+func (*tracer) close() error                                 { return errHost }
+func (*tracer) wait() (status syscall.WaitStatus, err error) { return status, errHost }

@@ -170,6 +170,13 @@ int main(int argc, char **argv) {
 	} else if (mode("busy")) {
 		say("ready\n");
 		spin(0);
+	} else if (mode("restless")) { // sleeps, works and checks its signal mask until there is input
+		sigset_t mask;
+		say("ready\n");
+		while (n = poll(&(struct pollfd){0, POLLIN}, 1, 1), check(n >= 0), !n) {
+			calls((void *)100000);
+			check(!sigprocmask(SIG_BLOCK, 0, &mask) && !sigismember(&mask, SIGUSR1));
+		}
 	} else if (mode("wait")) {
 		say("ready\n");
 		await_input();
