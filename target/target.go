@@ -75,7 +75,7 @@ func (c Clock) Time(ticks uint64) int64 {
 	return c.Nanos + int64(float64(int64(ticks-c.Ticks))*1e9/c.Hz)
 }
 
-// Space is an address space. PID and Read work at any time; the rest works
+// Space is an address space. PID and Read work at any time, and so does Write in a handler; the rest works
 // inside [Target.Stop] or a call of the [Observer].
 type Space interface {
 	// Text reads and writes any memory, whatever its protection.

@@ -229,6 +229,11 @@ func (e *Engine) Shape(o target.Object, fn int) (Shape, error) {
 	return e.shaper.Shape(e.object(o).flow(), fn)
 }
 
+// Entry returns the Entry of a function's Shape, more quickly.
+func (e *Engine) Entry(o target.Object, fn int) (uint64, error) {
+	return e.shaper.Entry(e.object(o).flow(), fn)
+}
+
 // Insns appends the instructions of a function. It is called as Shape is.
 func (e *Engine) Insns(dst []arch.Insn, o target.Object, fn int) []arch.Insn {
 	return e.object(o).flow().Insns(dst, fn)

@@ -53,19 +53,29 @@ type Shaper struct {
 	exits   []Exit
 }
 
-// Shape returns the shape of a function, valid until the next call.
-func (s *Shaper) Shape(m *Map, fn int) (Shape, error) {
+// Entry returns [Shape.Entry] alone.
+func (s *Shaper) Entry(m *Map, fn int) (uint64, error) {
 	f := &m.Funcs[fn]
 	if f.Traits&target.Fragment != 0 {
-		return Shape{}, errors.New("it is entered by a jump, not by a call")
+		return 0, errors.New("it is entered by a jump, not by a call")
+	}
+	entry := f.Start + uint64(f.Local)
+	if f.Traits&(target.Go|target.GoAsm) != 0 {
+		s.insns = m.Insns(s.insns[:0], fn)
+		entry = pastStackCheck(s.insns, entry, f.Range)
+	}
+	return entry, nil
+}
+
+// Shape returns the shape of a function, valid until the next call.
+func (s *Shaper) Shape(m *Map, fn int) (Shape, error) {
+	entry, err := s.Entry(m, fn)
+	if err != nil {
+		return Shape{}, err
 	}
 	s.insns = m.Insns(s.insns[:0], fn)
-	entry := f.Start + uint64(f.Local)
 	if _, ok := Index(s.insns, entry); !ok {
 		return Shape{}, errors.New("its first instruction is not understood")
-	}
-	if f.Traits&(target.Go|target.GoAsm) != 0 {
-		entry = pastStackCheck(s.insns, entry, f.Range)
 	}
 	s.exits, s.parts = s.exits[:0], append(s.parts[:0], fn)
 	for i := 0; i < len(s.parts); i++ {

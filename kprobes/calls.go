@@ -1,0 +1,120 @@
+package kprobes
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"unsafe"
+)
+
+// callTable holds the calls that return probes are waiting on. It takes no lock
+// and allocates nothing: a call belongs to the one thread that runs on its
+// stack, and only claiming or freeing a slot needs to be atomic. It holds no
+// pointers, so pages that are never used cost nothing.
+type callTable struct {
+	keys  []atomic.Uint64 // zero if free
+	calls []pendingCall
+}
+
+// pendingCall is one call of a probed function.
+type pendingCall struct {
+	returnAddr uint64
+	sp         uint64
+	owner      atomic.Uint32 // its probe's number
+	tid        atomic.Int32
+	data       uint32 // 1 + its index in a dataPool
+	// stacked counts the later calls, made by tail calls, that return with it.
+	stacked uint32
+	flags   callFlags
+}
+
+type callFlags uint8
+
+const (
+	leftByTail callFlags = 1 << iota
+	looping              // the entry is about to be run again
+	unfollowed           // counted as missed, since its return may not be seen
+)
+
+// callProbes is how far from its home a call may lie.
+const callProbes = 32
+
+func newCallTable(calls int) *callTable {
+	size := 1 << bits.Len(uint(4*max(calls, callProbes)-1))
+	return &callTable{make([]atomic.Uint64, size), make([]pendingCall, size)}
+}
+
+// mix hashes a word into a key, which is never zero.
+func mix(key, word uint64) uint64 {
+	hi, lo := bits.Mul64(key^0x9e3779b97f4a7c15, word^0xd6e8feb86659fd93)
+	return (hi ^ lo + key) | 1<<63
+}
+
+// find returns the slot that has a key, or -1.
+func (t *callTable) find(key uint64) int {
+	for i := range uint64(callProbes) {
+		if slot := (key + i) & uint64(len(t.keys)-1); t.keys[slot].Load() == key {
+			return int(slot)
+		}
+	}
+	return -1
+}
+
+// claim returns a slot for a key, or -1.
+func (t *callTable) claim(key uint64) int {
+	for i := range uint64(callProbes) {
+		if slot := (key + i) & uint64(len(t.keys)-1); t.keys[slot].Load() == 0 && t.keys[slot].CompareAndSwap(0, key) {
+			return int(slot)
+		}
+	}
+	return -1
+}
+
+// dataPool hands out equal pieces of per-call data without a lock.
+type dataPool struct {
+	size  int
+	bytes []byte
+	fresh atomic.Uint32 // how many pieces have ever been handed out
+	// free is a stack: 1 + the index of its top, below a count of pops that
+	// keeps a stale top from being taken for the current one.
+	free atomic.Uint64
+	next []atomic.Uint32
+}
+
+func newDataPool(size, pieces int) *dataPool {
+	words := make([]uint64, size/8*pieces)
+	return &dataPool{size: size, bytes: unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), 8*len(words)), next: make([]atomic.Uint32, pieces)}
+}
+
+// get returns 1 + the index of a piece, or zero.
+func (p *dataPool) get() uint32 {
+	for {
+		top := p.free.Load()
+		piece := uint32(top)
+		if piece == 0 {
+			break
+		}
+		if p.free.CompareAndSwap(top, (top>>32+1)<<32|uint64(p.next[piece-1].Load())) {
+			return piece
+		}
+	}
+	if int(p.fresh.Load()) < len(p.next) {
+		if piece := p.fresh.Add(1); int(piece) <= len(p.next) {
+			return piece
+		}
+	}
+	return 0
+}
+
+func (p *dataPool) put(piece uint32) {
+	for {
+		top := p.free.Load()
+		p.next[piece-1].Store(uint32(top))
+		if p.free.CompareAndSwap(top, top>>32<<32|uint64(piece)) {
+			return
+		}
+	}
+}
+
+func (p *dataPool) piece(piece uint32, size int) []byte {
+	return p.bytes[int(piece-1)*p.size:][:size:size]
+}

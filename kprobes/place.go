@@ -1,0 +1,317 @@
+package kprobes
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/internal/names"
+	"github.com/ktext/ktext/target"
+)
+
+// place is where the user wants a probe.
+type place struct {
+	module, symbol string
+	offset, addr   uint64
+}
+
+// spot is an instruction of an object, as linked.
+type spot struct {
+	object target.Object
+	addr   uint64
+	// fn is the index of its function, or -1.
+	fn int
+	// entry is set if the place is the function itself.
+	entry bool
+}
+
+func (at spot) function() target.Func { return at.object.Funcs()[at.fn] }
+
+func (p place) String() string {
+	s := p.symbol
+	switch {
+	case s == "":
+		s = fmt.Sprintf("%#x", p.addr+p.offset)
+	case p.offset != 0:
+		s += fmt.Sprintf("+%#x", p.offset)
+	}
+	if p.module != "" {
+		s = p.module + ":" + s
+	}
+	return names.Printable(s)
+}
+
+func (p place) check() error {
+	if (p.symbol == "") == (p.addr == 0) {
+		return invalid("give either a symbol or an address")
+	}
+	return nil
+}
+
+// isModule reports whether an object goes by a name, which may leave off its
+// folder and its suffixes: libc, libc.so and /lib/libc.so.6 all name libc.so.6.
+func isModule(o target.Object, name string) bool {
+	name = name[strings.LastIndexByte(name, '/')+1:]
+	rest, ok := strings.CutPrefix(o.Name(), name)
+	return ok && (rest == "" || strings.HasPrefix(rest, ".so") || rest[0] == '.' && strings.Contains(name, ".so"))
+}
+
+// module is a module, and a space that has it.
+type module struct {
+	target.Module
+	space target.Space
+	main  bool
+	// fresh is set while the loader may not have relocated it yet.
+	fresh bool
+}
+
+func (s *Session) modules(spaces []target.Space) ([]module, error) {
+	if s.closed || len(spaces) == 0 {
+		return nil, target.ErrGone
+	}
+	var all []module
+	for _, space := range spaces {
+		modules, err := space.Modules()
+		if err != nil && !errors.Is(err, target.ErrGone) {
+			return nil, err
+		}
+		for i, m := range modules {
+			all = append(all, module{Module: m, space: space, main: i == 0})
+		}
+	}
+	return all, nil
+}
+
+// bindFirst looks a point's place up among the modules that are loaded. Without
+// the name of a module, the first that has the symbol wins, as with dlsym.
+func (p *point) bindFirst(modules []module) error {
+	at, named := p.place, false
+	for _, m := range modules {
+		if at.module != "" && !isModule(m.Object, at.module) || slices.Contains(p.objects, m.Object) {
+			continue
+		}
+		named = true
+		hooks, err := p.bind(m)
+		if p.hooks = append(p.hooks, hooks...); err != nil || len(p.objects) > 0 && at.module == "" {
+			return err
+		}
+	}
+	switch {
+	case len(p.objects) > 0 || at.module != "" && !named:
+		return nil
+	case at.symbol == "":
+		return invalid("the address is not in the text of any module")
+	}
+	return unknownSymbol(at, modules)
+}
+
+func unknownSymbol(at place, modules []module) error {
+	hint := names.Suggest(at.symbol, func(yield func(string) bool) {
+		for _, m := range modules {
+			if at.module != "" && !isModule(m.Object, at.module) {
+				continue
+			}
+			for _, f := range m.Object.Funcs() {
+				if !yield(f.Name) {
+					return
+				}
+			}
+		}
+	})
+	if hint == "" && at.module == "" {
+		hint = "; if it is in a library that loads later, name that too"
+	}
+	return failure{fmt.Errorf("no such symbol%s", hint), syscall.ENOENT}
+}
+
+// bind returns the hooks for a point's place in one module, if it is there.
+func (p *point) bind(m module) (hooks []*detour.Hook, err error) {
+	at := p.place
+	symbols := []target.Symbol{{Addr: at.addr, Kind: target.FuncSymbol}}
+	switch {
+	case at.symbol != "":
+		symbols = m.Object.Lookup(at.symbol)
+	case at.module != "":
+	case m.Contains(at.addr):
+		symbols[0].Addr -= m.Bias
+	default:
+		symbols = nil
+	}
+	if len(symbols) == 0 {
+		return nil, nil
+	}
+	p.objects = append(p.objects, m.Object)
+	if !slices.ContainsFunc(symbols, func(s target.Symbol) bool { return s.Kind != target.DataSymbol }) {
+		return nil, invalid("the symbol names data, not code")
+	}
+	for _, symbol := range symbols {
+		var more []*detour.Hook
+		switch symbol.Kind {
+		case target.FuncSymbol:
+			more, err = p.hooksAt(m.Object, symbol.Addr)
+		case target.ResolverSymbol:
+			more, err = p.bindIndirect(m, symbol.Addr)
+		}
+		if err != nil {
+			return nil, err
+		}
+		hooks = append(hooks, more...)
+	}
+	return hooks, nil
+}
+
+// hooksAt returns the hooks for one definition of the point's symbol.
+func (p *point) hooksAt(o target.Object, addr uint64) ([]*detour.Hook, error) {
+	at := spot{object: o, addr: addr + p.place.offset}
+	at.fn = target.FuncAt(o.Funcs(), at.addr)
+	if at.fn >= 0 && p.place.offset == 0 {
+		f := at.function()
+		at.entry = addr == f.Start || addr == f.Start+uint64(f.Local)
+	}
+	if slices.Contains(p.spots, at) {
+		return nil, nil
+	}
+	p.spots = append(p.spots, at)
+	return p.hook(at)
+}
+
+// bindIndirect probes the function that an IFUNC's resolver picks: now if the
+// resolver can be called, and whenever the program itself calls it.
+func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, err error) {
+	s := p.session
+	picked := func(space target.Space, addr uint64) ([]*detour.Hook, error) {
+		if s.target.Backend().Info().Descriptors {
+			if addr, err = readWord(space, s.c.order, addr); err != nil {
+				return nil, err
+			}
+		}
+		o, addr, ok := locate(space, addr)
+		if !ok {
+			return nil, invalid("its resolver picks code that is in no file, such as the vDSO's")
+		}
+		return p.hooksAt(o, addr)
+	}
+	if !m.fresh {
+		addr, err := m.space.Call(arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC})
+		if err == nil {
+			hooks, err = picked(m.space, addr)
+		}
+		if err != nil || m.space.LoaderHook() != 0 {
+			return hooks, err
+		}
+		// A static program may not yet have learned what its CPU can do.
+	}
+	fn := target.FuncAt(m.Object.Funcs(), resolver)
+	if fn < 0 {
+		return hooks, nil
+	}
+	shape, err := s.engine.Shape(m.Object, fn)
+	returned := &detour.Handler{Pre: func(hit *detour.Hit) bool {
+		space, addr := hit.Space, hit.Regs[s.abi.Result]
+		_ = s.engine.Do(func() error { // if the target has gone, so has the need
+			if p.session != nil {
+				p.attachLate(picked(space, addr))
+			}
+			return nil
+		})
+		return false
+	}}
+	for _, exit := range shape.Exits {
+		if exit.Kind == detour.Return {
+			hooks = append(hooks, exitHook(m.Object, exit, returned))
+		}
+	}
+	return hooks, err
+}
+
+// locate returns the object that has a loaded address, and the address in it.
+func locate(space target.Space, addr uint64) (o target.Object, linked uint64, ok bool) {
+	modules, _ := space.Modules() // a space that has gone has none
+	for _, m := range modules {
+		if m.Contains(addr) {
+			return m.Object, addr - m.Bias, true
+		}
+	}
+	return nil, 0, false
+}
+
+func exitHook(o target.Object, exit detour.Exit, a detour.Action) *detour.Hook {
+	h := &detour.Hook{Object: o, Addr: exit.Addr, Action: a, Flags: detour.Optional | detour.Last}
+	if exit.Conditional {
+		h.Flags |= detour.IfTaken
+	}
+	return h
+}
+
+// attachLate adds hooks when there is no caller to tell of a failure.
+func (p *point) attachLate(hooks []*detour.Hook, err error) {
+	if err == nil && len(hooks) > 0 {
+		err = p.attach(hooks...)
+	}
+	if err != nil {
+		p.late = err
+	} else if p.applied != nil {
+		p.applied()
+	}
+}
+
+// moduleChanged gives a new module the probes that name it, and a program that
+// has been execed those that name no module.
+func (s *Session) moduleChanged(loaded target.Module, present bool) {
+	if !present || len(s.points) == 0 {
+		return
+	}
+	_ = s.target.Stop(func(spaces []target.Space) error { // it is stopped already
+		modules, err := s.modules(spaces)
+		i := slices.IndexFunc(modules, func(m module) bool { return m.Module == loaded })
+		if i < 0 {
+			return err
+		}
+		m := modules[i]
+		m.fresh = true
+		s.bindLate(m, modules)
+		return nil
+	})
+}
+
+func (s *Session) bindLate(m module, modules []module) {
+	var bound []*point
+	var hooks [][]*detour.Hook
+	for _, p := range s.points {
+		at := p.place
+		if p.awaits != nil {
+			p.attachLate(p.awaits(modules))
+		}
+		if slices.Contains(p.objects, m.Object) || at.module == "" && (!m.main || at.symbol == "") ||
+			at.module != "" && !isModule(m.Object, at.module) {
+			continue
+		}
+		more, err := p.bind(m)
+		if err == nil && at.module != "" && !slices.Contains(p.objects, m.Object) {
+			err = unknownSymbol(at, []module{m})
+		}
+		if err != nil {
+			p.late = err
+		} else if len(more) > 0 {
+			bound, hooks = append(bound, p), append(hooks, more)
+			p.hooks = append(p.hooks, more...)
+		}
+	}
+	// One change places them all, unless some are refused.
+	if len(bound) == 0 || s.apply(bound) == nil {
+		return
+	}
+	for i, p := range bound {
+		p.hooks = p.hooks[:len(p.hooks)-len(hooks[i])]
+		p.attachLate(hooks[i], nil)
+	}
+}
+
+// gone reports whether all the code that a point has been in is unloaded.
+func (p *point) gone(modules []module) bool {
+	return len(p.objects) > 0 && !slices.ContainsFunc(modules, func(m module) bool { return slices.Contains(p.objects, m.Object) })
+}
