@@ -54,6 +54,7 @@ func newBench(tb testing.TB) *bench {
 	b.target = must(self.New(b.segment))
 	b.load("calc", calc)
 	b.load("depth", depth)
+	b.load("loop", []byte{0x0f, 0x1f, 0x44, 0x00, 0x00, 0x48, 0xff, 0xcf, 0x75, 0xf6, 0xc3}) // nop; dec %rdi; jne; ret
 	// tail jumps to calc; its displacement is set once its address is known.
 	at := must(b.target.Load("slot", bytes.Repeat([]byte{0xcc}, 1))) + 64
 	tail := binary.LittleEndian.AppendUint32([]byte{0x48, 0xff, 0xc7, 0xe9}, uint32(b.addrs["calc"]-at-8))
@@ -319,7 +320,6 @@ func TestHitsUnderConstantCollection(t *testing.T) {
 // The time of one iteration is that of one hit: the function loops over a probe.
 func BenchmarkSegmentHit(tb *testing.B) {
 	b := newBench(tb)
-	b.load("loop", []byte{0x0f, 0x1f, 0x44, 0x00, 0x00, 0x48, 0xff, 0xcf, 0x75, 0xf6, 0xc3}) // nop; dec %rdi; jne; ret
 	b.must(b.Register(&kprobes.Probe{Symbol: "loop", Pre: func(kprobes.Hit) kprobes.Verdict { return kprobes.Continue }}))
 	tb.ReportAllocs()
 	tb.ResetTimer()
