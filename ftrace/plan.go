@@ -9,6 +9,7 @@ import (
 	"github.com/ktext/ktext/ftrace/internal/recorder"
 	"github.com/ktext/ktext/ftrace/tracefile"
 	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/target"
 )
 
 // plan works out the hooks for a selection.
@@ -63,15 +64,15 @@ func (tr *Tracer) hook(s selection) error {
 		return err
 	}
 	kept, useless := p.review(hooks)
-	p.planReturns()
-	returns := p.take()
-	if len(returns)+len(useless) > 0 {
-		if err := tr.engine.Change(returns, useless); err != nil {
-			tr.hooks = slices.Concat(tr.hooks, kept, useless)
+	tr.hooks = append(tr.hooks, hooks...)
+	if len(useless) > 0 {
+		if err := tr.engine.Change(nil, useless); err != nil {
 			return err
 		}
 	}
-	tr.hooks = append(append(tr.hooks, kept...), returns...)
+	if err := p.hookReturns(kept); err != nil {
+		return err
+	}
 	if _, counts := tr.native.(*detour.Count); counts {
 		tr.mu.Lock()
 		tr.counters = append(tr.counters, kept...)
@@ -182,7 +183,9 @@ func (p *plan) review(hooks []*detour.Hook) (kept, useless []*detour.Hook) {
 		_, why := hooks[n].Placement()
 		p.refuse(p.owners[n], refusedExit, why)
 	}
-	kept = hooks[:0]
+	if len(p.gaps.Untraced) == 0 {
+		return hooks, nil
+	}
 	for n, h := range hooks {
 		if p.states[p.owners[n]]&untraced != 0 {
 			useless = append(useless, h)
@@ -193,7 +196,35 @@ func (p *plan) review(hooks []*detour.Hook) (kept, useless []*detour.Hook) {
 	return kept, useless
 }
 
-// planReturns hooks the instruction after each direct call that may end unseen.
+// hookReturns adds the hooks of planReturns, except in functions where they
+// would take the room of those that stand already.
+func (p *plan) hookReturns(standing []*detour.Hook) error {
+	p.planReturns()
+	returns := p.take()
+	if len(returns) == 0 {
+		return nil
+	}
+	before := make([]detour.Tier, len(standing))
+	for i, h := range standing {
+		before[i], _ = h.Placement()
+	}
+	p.hooks = append(p.hooks, returns...)
+	if err := p.engine.Change(returns, nil); err != nil {
+		return err
+	}
+	crowded := map[int]bool{}
+	for i, h := range standing {
+		if tier, _ := h.Placement(); tier < before[i] {
+			crowded[target.FuncAt(p.all, h.Addr)] = true
+		}
+	}
+	if len(crowded) == 0 {
+		return nil
+	}
+	return p.engine.Change(nil, slices.DeleteFunc(returns, func(h *detour.Hook) bool { return !crowded[target.FuncAt(p.all, h.Addr)] }))
+}
+
+// planReturns plans a hook on the instruction after each direct call that may end unseen.
 func (p *plan) planReturns() {
 	if p.options.Mode != tracefile.Graph || !p.engine.RunsActions() {
 		return

@@ -102,14 +102,16 @@ func (r *Recorder) pair(t *track, kind Kind, fn, sp uint32, now uint64) {
 	// The calls from outer to inner have this very stack pointer. Any after them
 	// are over, ended by an exception, a longjmp, a switch or an exit with no hook.
 	outer, inner, known := t.locate(sp, r.StackGap)
-	r.unwind(t, inner, now)
+	if inner < len(t.calls) {
+		r.unwind(t, inner, now)
+	}
 	var top *call
 	if inner > outer {
 		top = &t.calls[inner-1]
 	}
 	switch {
 	case kind == Entry:
-		r.enter(t, top, outer, known, call{start: now, sp: sp, fn: fn})
+		r.enter(t, top, outer, known, fn, sp, now)
 	case top == nil:
 		// The call began before the trace did, or was taken to be over.
 	case kind == Again || kind == Tail:
@@ -152,35 +154,40 @@ func (t *track) locate(sp, gap uint32) (outer, inner int, known bool) {
 
 // enter starts a call. top, unless nil, is an open call with the same stack
 // pointer, and outer the first such.
-func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, c call) {
+func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, fn, sp uint32, now uint64) {
+	how, chain := called, uint8(0)
 	if top != nil {
 		next := top.next
 		top.next = 0
 		switch {
-		case next == Tag(Again, c.fn):
+		case next == Tag(Again, fn):
 			return
-		case next == Tag(Tail, c.fn) && top.chain == MaxChain:
-			r.pop(t, tracefile.Exit, c.start)
-			c.link, c.chain = jumped, MaxChain
-		case next == Tag(Tail, c.fn):
-			c.link, c.chain = jumped, top.chain+1
+		case next == Tag(Tail, fn) && top.chain == MaxChain:
+			how, chain = top.link, MaxChain
+			r.pop(t, tracefile.Exit, now)
+		case next == Tag(Tail, fn):
+			how, chain = jumped, top.chain+1
 		case r.funcs[top.fn].Jumps && !top.over && top.chain < MaxChain:
-			c.link, c.chain = guessed, top.chain+1
+			how, chain = guessed, top.chain+1
 		default:
 			sameStack = t.calls[outer].link != switched
-			r.unwind(t, outer, c.start)
+			r.unwind(t, outer, now)
 		}
 	}
 	if len(t.calls) == tracefile.MaxDepth {
-		r.unwind(t, tracefile.MaxDepth/2, c.start)
+		r.unwind(t, tracefile.MaxDepth/2, now)
 	}
-	if c.link == called && !sameStack {
+	if how == called && !sameStack {
 		if len(t.stacks) == maxStacks {
-			r.unwind(t, t.stacks[0], c.start)
+			r.unwind(t, t.stacks[0], now)
 		}
-		c.link, t.stacks = switched, append(t.stacks, len(t.calls))
+		how, t.stacks = switched, append(t.stacks, len(t.calls))
 	}
-	r.push(t, c)
+	// Filling it in place is much quicker than copying it there.
+	t.calls = append(t.calls, call{})
+	c := &t.calls[len(t.calls)-1]
+	c.start, c.sp, c.fn, c.link, c.chain = now, sp, fn, how, chain
+	r.pushed(t, c)
 }
 
 // leave ends the innermost call, and those that jumped to it.
@@ -211,22 +218,21 @@ func (r *Recorder) unwind(t *track, depth int, now uint64) {
 	}
 }
 
-func (r *Recorder) push(t *track, c call) {
+// pushed records the start of the innermost call, now or when it is known to count.
+func (r *Recorder) pushed(t *track, c *call) {
 	if r.plain {
-		t.calls = append(t.calls, c)
 		r.emit(t, tracefile.Event{Time: c.start, Func: r.index(c.fn)})
 		return
 	}
-	var caller call
-	if len(t.calls) > 0 {
-		if caller = t.calls[len(t.calls)-1]; c.link != switched {
-			caller.above += caller.sp - c.sp
+	if len(t.calls) > 1 {
+		caller := &t.calls[len(t.calls)-2]
+		if c.level, c.above = caller.level, caller.above; c.link != switched {
+			c.above += caller.sp - c.sp
 		}
 	}
-	if c.above = caller.above; caller.level > 0 || !r.Rooted || r.funcs[c.fn].Root {
-		c.level = caller.level + 1
+	if c.level > 0 || !r.Rooted || r.funcs[c.fn].Root {
+		c.level++
 	}
-	t.calls = append(t.calls, c)
 	if r.Mode == tracefile.Stack {
 		r.measure(t)
 	} else if r.MinTicks == 0 {

@@ -181,17 +181,17 @@ func BenchmarkRecord(b *testing.B) {
 		name     string
 		mode     tracefile.Mode
 		branches int // how many ways the calls can go
-	}{{"leaf", tracefile.Graph, 1}, {"random", tracefile.Graph, 12}, {"entry", tracefile.Entry, 1}} {
+	}{{"leaf", tracefile.Graph, 1}, {"random", tracefile.Graph, 12}, {"entry", tracefile.Entry, 1}, {"stack", tracefile.Stack, 1}} {
 		b.Run(c.name, func(b *testing.B) {
 			rng := rand.New(rand.NewPCG(1, 2))
 			var marks []detour.Event
 			for depth := 0; len(marks) < 1<<16 || depth > 0; {
 				kind := Entry
-				if c.mode == tracefile.Graph && depth > 0 && (depth == c.branches || rng.IntN(2) == 0) {
+				if c.mode != tracefile.Entry && depth > 0 && (depth == c.branches || rng.IntN(2) == 0) {
 					kind, depth = Exit, depth-1
 				}
 				marks = append(marks, detour.NewEvent(0, Tag(kind, uint32(depth)), uint32(900-16*depth)))
-				if kind == Entry && c.mode == tracefile.Graph {
+				if kind == Entry && c.mode != tracefile.Entry {
 					depth++
 				}
 			}
