@@ -66,6 +66,7 @@ type File struct {
 	funcs       lazy[[]target.Func]
 	found       lazy[siteList]
 	tableList   lazy[[]arch.Range]
+	frameIndex  lazy[frameIndex]
 	entries     lazy[[]uint64]
 	text, data  lazy[[]arch.Code]
 	edits       edits

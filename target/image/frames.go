@@ -2,6 +2,7 @@ package image
 
 import (
 	"iter"
+	"sort"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/cursor"
@@ -69,9 +70,12 @@ func record(c *cursor.Cursor) cursor.Cursor {
 	return body
 }
 
-func readCIE(c cursor.Cursor) *cie {
+func readCIE(c cursor.Cursor, wantID uint32) *cie {
 	c = record(&c)
 	id, version, augmentation := c.U32(), c.U8(), c.CString()
+	if version >= 4 {
+		c.Skip(2) // the sizes of addresses and segments
+	}
 	e := &cie{codeAlign: c.ULEB(), lsdaEncoding: pointerOmitted}
 	c.SLEB()
 	if version == 1 {
@@ -94,20 +98,24 @@ func readCIE(c cursor.Cursor) *cie {
 			}
 		}
 	}
-	if c.Bad || id != 0 {
+	if c.Bad || id != wantID {
 		return nil
 	}
 	e.initial.run(e, c.Data[c.Pos:], c.Order, 0)
 	return e
 }
 
-// frameReader reads the records of .eh_frame.
+// debugCIE marks a CIE in .debug_frame, as zero does in .eh_frame.
+const debugCIE = 0xffffffff
+
+// frameReader reads the records of .eh_frame or .debug_frame.
 type frameReader struct {
 	arch.Code
 	order  cursor.Order
 	cies   map[int]*cie
 	last   *cie
 	lastAt int
+	cieID  uint32
 }
 
 func (f *File) frameReader() *frameReader {
@@ -126,13 +134,16 @@ func (r *frameReader) read(c *cursor.Cursor, fr *frame) bool {
 	if body.Bad { // the terminator, or damage
 		c.Fail()
 	}
-	if back == 0 || uint64(back) > uint64(at) {
+	if at -= int(back); r.cieID == debugCIE {
+		at = int(back) // not a distance
+	}
+	if back == r.cieID || at < 0 {
 		return false
 	}
-	if at -= int(back); at != r.lastAt {
+	if at != r.lastAt {
 		e, ok := r.cies[at]
 		if !ok {
-			e = readCIE(cursor.At(r.Bytes, uint64(at), r.order))
+			e = readCIE(cursor.At(r.Bytes, uint64(at), r.order), r.cieID)
 			r.cies[at] = e
 		}
 		r.last, r.lastAt = e, at
@@ -178,6 +189,42 @@ func (fr *frame) called(addr uint64, order cursor.Order) bool {
 	}
 	// The return address is in its register, or is all that has been pushed.
 	return r.offset == 0 && !r.returnSaved || r.offset == wordSize && r.returnSaved
+}
+
+// frameIndex finds the descriptions by address.
+type frameIndex struct {
+	frames []frame
+	keys   []keyed
+}
+
+func (f *File) indexFrames() (x frameIndex) {
+	debug := &frameReader{order: f.order, cies: map[int]*cie{}, lastAt: -1, cieID: debugCIE}
+	debug.Bytes, _ = f.view(".debug_frame") // if it is damaged, it tells nothing
+	for _, r := range []*frameReader{f.frameReader(), debug} {
+		for _, fr := range r.all() {
+			x.keys, x.frames = append(x.keys, keyed{fr.Start, uint32(len(x.frames))}), append(x.frames, *fr)
+		}
+	}
+	x.keys = sortKeyed(x.keys)
+	return x
+}
+
+// FrameAddress says what the stack pointer was before the call of the function
+// that is about to run the instruction at addr: the register with a DWARF
+// number, plus an offset. It is DWARF's canonical frame address.
+func (f *File) FrameAddress(addr uint64) (reg uint64, offset int64, ok bool) {
+	x := f.frameIndex.get(f, f.indexFrames)
+	i := sort.Search(len(x.keys), func(i int) bool { return x.keys[i].addr > addr })
+	if i == 0 || !x.frames[x.keys[i-1].ref].Contains(addr) {
+		return 0, 0, false
+	}
+	fr := &x.frames[x.keys[i-1].ref]
+	f.try(func() {
+		r := fr.cie.initial
+		r.run(fr.cie, fr.program, f.order, addr-fr.Start)
+		reg, offset, ok = r.base, int64(r.offset), r.hasBase && !r.unusual
+	})
+	return reg, offset, ok
 }
 
 // row is as much of a row of the unwinding table as tells an entry from the
@@ -241,7 +288,7 @@ func (r *row) run(e *cie, program []byte, order cursor.Order, until uint64) {
 			stack = append(stack, *r)
 		case op == 0x0b && len(stack) > 0: // restore_state
 			*r, stack = stack[len(stack)-1], stack[:len(stack)-1]
-		case op == 0x0c, op == 0x12: // def_cfa, def_cfa_sf
+		case op == 0x0c: // def_cfa
 			r.setBase(c.ULEB())
 			r.offset = c.ULEB()
 		case op == 0x0d: // def_cfa_register

@@ -1,0 +1,112 @@
+package debuginfo_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/ktext/ktext/internal/testkernel"
+	"github.com/ktext/ktext/target/debuginfo"
+)
+
+func sameRecipe(a, b debuginfo.Value) bool {
+	return a.Reg == b.Reg && a.Add == b.Add && slices.Equal(a.Loads, b.Loads) && a.Shift == b.Shift && a.Bits == b.Bits &&
+		a.Indirect == b.Indirect && a.Type.Kind == b.Type.Kind && a.Type.Size == b.Type.Size
+}
+
+// compareParams checks that wherever BTF and DWARF both locate a parameter, they
+// agree. It returns how many they did.
+func compareParams(t *testing.T, glob string, btf, dwarf *debuginfo.Info) (agreed int) {
+	described := map[uint64]*debuginfo.Instance{}
+	for _, i := range must(dwarf.Functions(glob)) {
+		if !i.Inlined {
+			described[i.Addr] = i
+		}
+	}
+	for _, i := range must(btf.Functions(glob)) {
+		params, _ := i.Params()
+		for _, name := range params {
+			got, err := i.Param(name)
+			if i.Clone && !errors.Is(err, debuginfo.ErrUnavailable) {
+				t.Errorf("BTF guessed at %s of %v", name, i)
+			}
+			if err != nil || described[i.Addr] == nil {
+				continue
+			}
+			want, err := described[i.Addr].Param(name)
+			// The ABI loads a whole word of the stack, and DWARF only what it needs.
+			if err == nil && len(got.Loads) == 1 && len(want.Loads) == 1 {
+				want.Loads[0].Size = 8
+			}
+			if err == nil && !sameRecipe(got, want) {
+				t.Errorf("%s of %v: BTF gives %+v, and DWARF %+v", name, i, got, want)
+			} else if err == nil {
+				agreed++
+			}
+		}
+	}
+	return agreed
+}
+
+func TestKernelDWARFAgreesWithBTF(t *testing.T) {
+	testkernel.Each(t, func(t *testing.T, k testkernel.Kernel) {
+		_, dwarf := open(t, k.Vmlinux(t), nil)
+		for _, i := range must(dwarf.Functions("do_execveat_common")) {
+			if v := must(walk(i, "filename.name")); !v.Type.IsString() || !must(i.KeptResult()).Type.Signed {
+				t.Errorf("%v: filename->name is %v", i, v.Type)
+			}
+		}
+		if k.Arch != "ppc64el" {
+			i := only(t, dwarf, "handle_signal")
+			if _, err := walk(i, "ksig.sig"); !i.Inlined || err != nil && !errors.Is(err, debuginfo.ErrUnavailable) {
+				t.Errorf("%v: %v", i, err)
+			}
+		}
+		_, module := open(t, k.DebugModule(t), dwarf)
+		must(walk(only(t, module, "dummy_xmit"), "skb.dev.name"))
+
+		_, btf := open(t, k.Image(t), nil)
+		if btf.Format() == debuginfo.None {
+			t.Skip("this kernel has no BTF")
+		}
+		if n := compareParams(t, "[stv]*", btf, dwarf); n < 10000 {
+			t.Errorf("only %d parameters were located by both", n)
+		}
+		for _, name := range []string{"struct task_struct", "struct sk_buff", "struct page", "struct sigqueue", "union sigval"} {
+			a, b := must(btf.Type(name)), must(dwarf.Type(name))
+			if a.Size != b.Size || !slices.EqualFunc(must(a.Members()), must(b.Members()), func(a, b debuginfo.Member) bool {
+				return a.Name == b.Name && a.BitOffset == b.BitOffset && a.Bits == b.Bits && a.Type.Size == b.Type.Size && a.Type.Kind == b.Type.Kind
+			}) {
+				t.Errorf("%s differs", name)
+			}
+		}
+		for _, in := range []*debuginfo.Info{btf, dwarf} {
+			if n := must(in.Enum("PIDTYPE_TGID")); n != 1 {
+				t.Errorf("PIDTYPE_TGID is %d", n)
+			}
+		}
+		_, split := open(t, k.Module(t, "drivers/net/dummy"), btf)
+		if got, want := must(walk(only(t, split, "dummy_xmit"), "skb.dev.mtu")), must(walk(only(t, module, "dummy_xmit"), "skb.dev.mtu")); !sameRecipe(got, want) {
+			t.Errorf("a module's BTF gives %+v, and its DWARF %+v", got, want)
+		}
+	})
+}
+
+// BenchmarkFirstAnswer opens a kernel and locates one parameter's field.
+func BenchmarkFirstAnswer(b *testing.B) {
+	for _, k := range testkernel.Wanted() {
+		for format, path := range map[string]func(testing.TB) string{"DWARF": k.Vmlinux, "BTF": k.Image} {
+			b.Run(k.Arch+"-"+k.Series+"/"+format, func(b *testing.B) {
+				b.ReportAllocs()
+				for b.Loop() {
+					f, in := open(b, path(b), nil)
+					if in.Format() == debuginfo.None {
+						b.Skip("this kernel has no BTF")
+					}
+					must(walk(must(in.Functions("release_task"))[0], "p.pid"))
+					_ = f.Close()
+				}
+			})
+		}
+	}
+}
