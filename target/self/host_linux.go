@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktext/ktext/internal/hostclock"
 	"github.com/ktext/ktext/target"
 )
 
@@ -20,9 +20,6 @@ var _ [machineSize - unsafe.Sizeof(machine{})]byte
 
 // goroutine returns a number that no other living goroutine has.
 func goroutine() uintptr
-
-// ticks reads the counter of OpClock.
-func ticks() uint64
 
 // upcallEntry returns the address of the assembly that thunks jump to.
 func upcallEntry() uint64
@@ -56,24 +53,4 @@ func accessThroughKernel(addr uint64, p []byte, write bool) error {
 	return nil
 }
 
-var clock = sync.OnceValues(func() (target.Clock, error) {
-	first := readClocks()
-	time.Sleep(10 * time.Millisecond)
-	c := readClocks()
-	c.Hz = float64(c.Ticks-first.Ticks) * 1e9 / float64(c.Nanos-first.Nanos)
-	return c, nil
-})
-
-// readClocks keeps the closest of a few pairs of readings.
-func readClocks() (c target.Clock) {
-	best := ^uint64(0)
-	for range 16 {
-		var now unix.Timespec
-		before := ticks()
-		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every Linux has this clock
-		if gap := ticks() - before; gap < best {
-			best, c = gap, target.Clock{Ticks: before + gap/2, Nanos: now.Nano()}
-		}
-	}
-	return c
-}
+func clock() (target.Clock, error) { return hostclock.Read() }

@@ -123,8 +123,3 @@ TEXT ·upcallEntry(SB), NOSPLIT, $0-8
 TEXT ·goroutine(SB), NOSPLIT, $0-8
 	MOVD g, ret+0(FP)
 	RET
-
-TEXT ·ticks(SB), NOSPLIT, $0-8
-	MRS  CNTVCT_EL0, R0
-	MOVD R0, ret+0(FP)
-	RET

@@ -140,8 +140,3 @@ TEXT ·upcallEntry(SB), NOSPLIT, $0-8
 TEXT ·goroutine(SB), NOSPLIT, $0-8
 	MOVD g, ret+0(FP)
 	RET
-
-TEXT ·ticks(SB), NOSPLIT, $0-8
-	MOVD SPR(268), R3
-	MOVD R3, ret+0(FP)
-	RET

@@ -119,11 +119,10 @@ func (t *Target) Close() error {
 	if err != nil {
 		t.memory.abandonCode() // the segment may still jump there
 	}
-	// Stop fails only after it has called its function, or with the error above.
-	_ = t.Stop(func([]target.Space) error {
+	err = errors.Join(err, t.Stop(func([]target.Space) error {
 		t.closed.Store(true)
 		return nil
-	})
+	}))
 	close(t.done)
 	return errors.Join(err, t.freeIfIdle())
 }

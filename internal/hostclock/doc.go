@@ -1,0 +1,2 @@
+// Package hostclock is the clock of targets that run on this machine.
+package hostclock
