@@ -74,7 +74,9 @@ func (c *compiler) plan(op arch.Op) bool {
 			return false
 		}
 		c.add(op.Reg)
+		c.wholeCR = c.wholeCR || op.Reg == regCR
 	case arch.OpSyscall:
+		c.wholeCR = true
 		c.addTemps(0)
 		c.add(3, 4, 5, 6, 7, 8, 9, 10, 11, 12, regCTR, regCR, regXER, savedReturn)
 	case arch.OpCall:
@@ -106,8 +108,7 @@ func (c *compiler) compile(op arch.Op) {
 	case arch.OpShiftRight:
 		c.emit(rldicl(a, b, int(64-op.Imm)%64, int(op.Imm)))
 	case arch.OpHash:
-		// Threads' stacks, and so their pointers, are often 8 MiB apart.
-		c.emit(rldicl(r0, b, 64-16, 16), xForm(316, b, a, r0), rldicl(a, a, 64-8, 48)) // xor
+		c.emit(rldicl(a, b, 64-8, 48))
 
 	// lwsync orders everything but a store before a load (Book II, "Memory
 	// Barrier Instructions"), so an acquire here pairs with a release in the

@@ -126,7 +126,8 @@ func (s *stubState) step(w uint32, pc uint64) bool {
 	sum := index.with(index.n + base.n)
 	sum.known = sum.known && base.plus(0).known
 
-	written, v := t, value{}
+	var v value
+	written := t
 	switch op := primary(w); {
 	case w == nop, w == cmpldi(r2, 0), op == opSTD && a == r1:
 		return true

@@ -54,6 +54,8 @@ const (
 type saves struct {
 	offset [savedCount]int64
 	lowest int64
+	// wholeCR is set if more of CR may change than cr0, which is quicker to restore.
+	wholeCR bool
 }
 
 func (s *saves) add(regs ...arch.Reg) {
@@ -130,6 +132,8 @@ func (c *compiler) restore(skip arch.Reg) {
 		case offset >= 0 || r == skip:
 		case r < regPC:
 			c.emit(ld(reg(r), offset, r1))
+		case r == regCR && !c.wholeCR:
+			c.emit(ld(r0, offset, r1), xForm(144, r0, 0, 0)|1<<20|0x80<<12) // mtocrf
 		default:
 			c.emit(ld(r0, offset, r1), write(r, r0))
 		}

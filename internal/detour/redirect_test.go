@@ -26,6 +26,8 @@ type redirectCase struct {
 	name             string
 	program, library string // compiler flags
 	dlopen, threads  bool
+	// detach has the engine leave altogether while a thread is in a replacement.
+	detach bool
 	// handled names the functions that a handler sends on, in place of a Redirect.
 	handled []string
 }
@@ -34,6 +36,7 @@ func TestRedirectAcrossTOCs(t *testing.T) {
 	cases := []redirectCase{
 		{name: "plain"},
 		{name: "threads", threads: true},
+		{name: "detached", detach: true},
 		{name: "by handlers", handled: []string{"stacked", "variadic", "outer", "inner", "throwing", "traced", "leaving"}},
 		{name: "loaded late", program: "-fPIC -shared -Wl,-Bsymbolic-functions", dlopen: true},
 		{name: "own unwinder", program: "-no-pie -static-libgcc"},
@@ -107,6 +110,8 @@ func (rc redirectCase) run(t *testing.T, c testenv.Toolchain, b arch.Backend, ar
 	if rc.threads {
 		cmd.Env = append(os.Environ(), "THREADS=1")
 	}
+	input, err := cmd.StdinPipe()
+	must(err)
 	must(cmd.Start())
 	defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
 
@@ -122,11 +127,19 @@ func (rc redirectCase) run(t *testing.T, c testenv.Toolchain, b arch.Backend, ar
 	defer remote.Close()
 	e, err := detour.Acquire(remote)
 	must(err)
+	closed := make(chan error, 1)
+	inside := func(hooks []*detour.Hook) {
+		if rc.detach {
+			go func() { closed <- errors.Join(remote.Close(), input.Close()) }()
+		} else {
+			closed <- errors.Join(e.Change(nil, hooks), input.Close())
+		}
+	}
 	var modules []target.Module
 	_, err = e.Watch(func(m target.Module, _ bool) {
 		if name := m.Object.Name(); name == "program" || name == "library.so" {
 			if modules = append(modules, m); len(modules) == 2 {
-				if err := rc.redirect(e, b.(arch.Prober).ABI(), modules); err != nil {
+				if err := rc.redirect(e, b.(arch.Prober).ABI(), modules, inside); err != nil {
 					t.Error(err)
 				}
 			}
@@ -137,12 +150,15 @@ func (rc redirectCase) run(t *testing.T, c testenv.Toolchain, b arch.Backend, ar
 	exit := cmd.Wait()
 	if err := errors.Join(e.Release(), e.Err()); exit == nil {
 		must(err)
+		if !rc.threads {
+			must(<-closed)
+		}
 	}
 	return output.String(), exit
 }
 
-// redirect sends each old_NAME to new_NAME, until a thread gets to inside.
-func (rc redirectCase) redirect(e *detour.Engine, abi *arch.ABI, modules []target.Module) error {
+// redirect sends each old_NAME to new_NAME, and calls inside when a thread gets there.
+func (rc redirectCase) redirect(e *detour.Engine, abi *arch.ABI, modules []target.Module, inside func([]*detour.Hook)) error {
 	find := func(name string) (target.Module, target.Symbol) {
 		for _, m := range modules {
 			if found := m.Object.Lookup(name); len(found) > 0 {
@@ -170,9 +186,7 @@ func (rc redirectCase) redirect(e *detour.Engine, abi *arch.ABI, modules []targe
 		hooks = append(hooks, hook("old_"+name, action))
 	}
 	hooks = append(hooks, hook("inside", &detour.Handler{Pre: func(*detour.Hit) bool {
-		if err := e.Change(nil, hooks); err != nil {
-			panic(err) // the engine reports it
-		}
+		inside(hooks)
 		return false
 	}}))
 	return e.Change(hooks, nil)

@@ -1,6 +1,7 @@
 // The replacements. Each uses this library's globals.
 #include <execinfo.h>
 #include <pthread.h>
+#include <unistd.h>
 #include <atomic>
 #include <cstdarg>
 #include "both.h"
@@ -59,8 +60,12 @@ FUNCTION long new_traced(long address) {
 	return 0;
 }
 
-// The tests remove every redirect when a thread gets here.
-FUNCTION long inside(long x) { return x + bonus; }
+// The tests remove every redirect when a thread gets here, and then end its input.
+FUNCTION long inside(long x) {
+	char c;
+	while (read(0, &c, 1) != 0) {}
+	return x + bonus;
+}
 
 FUNCTION long new_leaving(long n) {
 	extern long (*leave)(long);
