@@ -40,7 +40,13 @@ type Insn struct {
 	Target uint64
 	// Ref is the address that the instruction computes or accesses relative
 	// to the program counter, or zero.
-	Ref    uint64
+	Ref uint64
+	Class
+}
+
+// Class is the small fields of an [Insn]. Go keeps a struct in registers only if
+// it has at most four fields, and whole libraries are decoded into these.
+type Class struct {
 	Len    uint8
 	Flow   Flow
 	Traits Traits

@@ -78,22 +78,23 @@ func (c *callees) entered(addr uint64) int {
 	return -1
 }
 
-// eachCall visits every call with a known callee, and the first instruction
+// eachCall visits the callee of every wanted call, and the first instruction
 // after it that can take a hook.
-func (c *callees) eachCall(e *detour.Engine, o target.Object, visit func(caller, callee int, next uint64)) {
-	var insns []arch.Insn
+func (c *callees) eachCall(e *detour.Engine, o target.Object, wanted func(caller, callee int) bool, visit func(callee int, next uint64)) {
+	var calls []arch.Insn
 	for caller := range c.all {
-		insns = e.Insns(insns[:0], o, caller)
-		for i := 1; i < len(insns); i++ {
-			if insns[i-1].Flow != arch.Call {
+		calls = e.Calls(calls[:0], o, caller)
+		for _, call := range calls {
+			callee, _ := c.destination(call)
+			if callee < 0 || !wanted(caller, callee) {
 				continue
 			}
-			callee, _ := c.destination(insns[i-1])
-			if insns[i].Is(arch.Pinned) {
-				i++
+			next := c.decode(call.End())
+			if next.Is(arch.Pinned) {
+				next = c.decode(next.End())
 			}
-			if callee >= 0 && i < len(insns) {
-				visit(caller, callee, insns[i].Addr)
+			if call.Flow == arch.Call && c.all[caller].Contains(next.Addr) {
+				visit(callee, next.Addr)
 			}
 		}
 	}

@@ -239,11 +239,11 @@ func (p *plan) planReturns() {
 	if !slices.ContainsFunc(p.states, wanted) {
 		return
 	}
-	p.eachCall(p.engine, p.object, func(caller, callee int, next uint64) {
+	p.eachCall(p.engine, p.object, func(caller, callee int) bool {
 		// The hook runs the callee's action, and Go's needs the goroutine's register.
-		i, from, to := p.chosen[callee]-1, p.of(&p.all[caller]), p.of(&p.all[callee])
-		if i >= 0 && wanted(p.states[i]) && (to != p.golang || from == p.golang) {
-			p.add(i, next, recorder.Returned, i, 0)
-		}
+		i := p.chosen[callee] - 1
+		return i >= 0 && wanted(p.states[i]) && (p.of(&p.all[callee]) != p.golang || p.of(&p.all[caller]) == p.golang)
+	}, func(callee int, next uint64) {
+		p.add(p.chosen[callee]-1, next, recorder.Returned, p.chosen[callee]-1, 0)
 	})
 }

@@ -167,7 +167,7 @@ func (m *model) step(t thread, text []byte) thread {
 		code = m.to[t.pc-m.window.Start:]
 	}
 	asm, size := m.Backend.Disassemble(code, t.pc)
-	in := arch.Insn{Addr: t.pc, Len: uint8(min(max(size, 1), len(code)))}
+	in := arch.Insn{Addr: t.pc, Class: arch.Class{Len: uint8(min(max(size, 1), len(code)))}}
 	if prober != nil {
 		if decoded, ok := prober.Decode(code, t.pc); ok && decoded.Len > 0 && int(decoded.Len) <= len(code) {
 			in = decoded

@@ -32,7 +32,7 @@ func (Backend) Decode(code []byte, addr uint64) (arch.Insn, bool) {
 	case w>>16 == 0: // udf
 		flow = arch.Halt
 	}
-	return arch.Insn{Addr: addr, Target: target, Ref: ref, Len: 4, Flow: flow, Traits: traits}, true
+	return arch.Insn{Addr: addr, Target: target, Ref: ref, Class: arch.Class{Len: 4, Flow: flow, Traits: traits}}, true
 }
 
 // classifyControl covers "Branches, Exception Generating and System instructions".

@@ -84,7 +84,7 @@ func (b *Backend) Decode(code []byte, addr uint64) (arch.Insn, bool) {
 			traits = arch.Pinned
 		}
 	}
-	return arch.Insn{Addr: addr, Target: target, Ref: ref, Len: size, Flow: flow, Traits: traits}, true
+	return arch.Insn{Addr: addr, Target: target, Ref: ref, Class: arch.Class{Len: size, Flow: flow, Traits: traits}}, true
 }
 
 // branchTarget returns where the b or bc at addr goes.

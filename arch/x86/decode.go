@@ -13,7 +13,7 @@ func (f *fields) decode(code []byte, addr uint64) (arch.Insn, bool) {
 	if !f.scan(code) {
 		return arch.Insn{}, false
 	}
-	in := arch.Insn{Addr: addr, Len: f.length}
+	in := arch.Insn{Addr: addr, Class: arch.Class{Len: f.length}}
 	if f.ripRelative() {
 		in.Ref = relTarget(in.End(), code[f.modrmAt+1:])
 		if f.prefixes&hasAddressSize != 0 {

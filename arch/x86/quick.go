@@ -83,7 +83,7 @@ func (Backend) Decode(code []byte, addr uint64) (arch.Insn, bool) {
 	end := addr + uint64(n)
 	unused := (64 - 8*s.imm) % 64
 	return arch.Insn{
-		Addr: addr, Len: n, Flow: s.flow, Traits: s.traits,
+		Addr: addr, Class: arch.Class{Len: n, Flow: s.flow, Traits: s.traits},
 		Target: (end + uint64(int64(b>>8<<unused)>>unused)) & uint64(s.direct),
 		Ref:    (end + uint64(int32(b>>16))) & -(is(b&0xc700, 0x0500) & uint64(s.operand)),
 	}, true

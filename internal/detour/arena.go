@@ -18,6 +18,8 @@ const (
 	// An arena holds at least a few routines, and usually some hundred stubs.
 	leastArena = 8 << 10
 	usualArena = 64 << 10
+	// flushAt is how much code is written at a time, from a buffer that is reused.
+	flushAt = 128 << 10
 	// reclaimAt is how many stubs retire before we look for threads in them.
 	reclaimAt = 256
 )
@@ -78,14 +80,23 @@ func (a *arena) reaches(addr uint64, jump arch.Branch) bool {
 // flush writes the code that has been added.
 func (s *space) flush() error {
 	for _, a := range s.arenas {
-		if len(a.unwritten) > 0 {
-			if err := s.Write(a.next-uint64(len(a.unwritten)), a.unwritten); err != nil {
-				return err
-			}
-			a.unwritten = nil
+		if err := a.flush(s); err != nil {
+			return err
 		}
+		a.unwritten = nil
 	}
 	return nil
+}
+
+func (a *arena) flush(s *space) error {
+	if len(a.unwritten) == 0 {
+		return nil
+	}
+	err := s.Write(a.next-uint64(len(a.unwritten)), a.unwritten)
+	if err == nil {
+		a.unwritten = a.unwritten[:0]
+	}
+	return err
 }
 
 // around returns the addresses within a distance of addr.

@@ -62,6 +62,11 @@ func (o *object) flow() *flow.Map {
 	return o.scan
 }
 
+// Calls appends the calls that a function makes. It is called as Shape is.
+func (e *Engine) Calls(dst []arch.Insn, o target.Object, fn int) []arch.Insn {
+	return e.object(o).flow().Calls(dst, fn)
+}
+
 func (o *object) add(h *Hook) {
 	o.flow()
 	// Hooks mostly come in order of address.
@@ -95,7 +100,7 @@ func (o *object) add(h *Hook) {
 func (o *object) touch(fn int32) {
 	if fn >= 0 && !o.plans[fn].queued {
 		o.plans[fn].queued = true
-		o.unplanned = append(o.unplanned, fn)
+		o.unplanned = append(grow(o.unplanned, 1), fn)
 	}
 }
 
@@ -150,6 +155,14 @@ func (o *object) reread(s *space, bias uint64, windows []arch.Range) error {
 		o.flow().Rewrite(w.Start-bias, code)
 	}
 	return nil
+}
+
+// grow makes room in s by doubling it, where append would add only a quarter.
+func grow[T any](s []T, n int) []T {
+	if cap(s)-len(s) < n {
+		return slices.Grow(s, n+len(s))
+	}
+	return s
 }
 
 // slab hands out small slices from large allocations.

@@ -128,7 +128,10 @@ func (w *stubWriter) buildIn(a *arena, st *stub) error {
 		return err
 	}
 	st.addr, st.size, st.points = w.at, size, w.pointSlab.clone(w.points)
-	a.stubs = append(a.stubs, st)
+	a.stubs = append(grow(a.stubs, 1), st)
+	if len(a.unwritten) >= flushAt {
+		return a.flush(w.space)
+	}
 	return nil
 }
 

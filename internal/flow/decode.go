@@ -9,6 +9,29 @@ func (m *Map) Insns(dst []arch.Insn, fn int) []arch.Insn {
 	return dst
 }
 
+// Calls appends the calls that a function makes, much sooner than [Map.Insns]
+// would. Data in the text may look like one.
+func (m *Map) Calls(dst []arch.Insn, fn int) []arch.Insn { return m.marked(dst, fn, calls) }
+
+// marked appends the instructions of a function that have a mark.
+func (m *Map) marked(dst []arch.Insn, fn int, k mark) []arch.Insn {
+	span := m.Funcs[fn].Range
+	r := m.runAt(span.Start)
+	if r == nil {
+		return dst
+	}
+	from, to := span.Start-r.Addr, min(span.End, r.End())-r.Addr
+	code := r.Bytes[from:to]
+	for i, have := range r.marks[from:to] {
+		if have&k != 0 {
+			if in, ok := m.prober.Decode(code[i:], span.Start+uint64(i)); ok {
+				dst = append(dst, in)
+			}
+		}
+	}
+	return dst
+}
+
 // decode sweeps a range, and reports whether all that is reached decodes. With
 // learn set it marks the ways in as it meets them, so that it can tell the data
 // and the code that lie further on.
@@ -65,6 +88,7 @@ func (m *Map) learn(in arch.Insn) {
 	}
 	switch {
 	case in.Flow == arch.Call:
+		m.set(in.Addr, calls)
 		m.set(in.End(), resumed)
 	case in.Is(arch.SystemCall):
 		// The kernel restarts it by moving the thread back.

@@ -41,6 +41,8 @@ const (
 	padding                     // never runs
 	exclusive                   // inside a load-exclusive/store-exclusive sequence
 	held                        // padding that holds a jump
+	calls                       // the start of a call
+	leaves                      // the start of a return, or of a jump that may not stay inside
 
 	entered = jumpedTo | referenced | resumed
 )
@@ -52,16 +54,27 @@ const (
 	opaque funcTraits = 1 << iota
 	// garbled functions have reachable bytes that do not decode.
 	garbled
+	// intricate functions have data or an indirect jump, so marks alone do not
+	// show their exits.
+	intricate
+
+	unknown = opaque | garbled
 )
 
 // Scan reads all the text of an object.
 func Scan(object target.Object, prober arch.Prober) *Map {
 	m := &Map{Funcs: object.Funcs(), object: object, prober: prober, align: uint64(prober.Info().Align), recent: &run{}}
 	m.traits = make([]funcTraits, len(m.Funcs))
+	entries := make(chan []uint64)
+	go func() { entries <- object.Entries() }()
 	for _, code := range object.Text() {
 		m.runs = append(m.runs, run{Code: code, marks: make([]mark, len(code.Bytes))})
 	}
 	m.scan()
+	for _, addr := range <-entries {
+		// A symbol or a pointer may as well name a table in the text.
+		m.set(addr, resumed)
+	}
 	return m
 }
 
@@ -144,7 +157,7 @@ func (m *Map) Hold(start, end uint64, take bool) {
 func (m *Map) Exclusive(addr uint64) bool { return m.has(addr, exclusive) }
 
 // Opaque reports whether any instruction of a function may be a way in.
-func (m *Map) Opaque(fn int) bool { return m.traits[fn] != 0 }
+func (m *Map) Opaque(fn int) bool { return m.traits[fn]&unknown != 0 }
 
 // Rewrite records that whole instructions at addr have been replaced.
 func (m *Map) Rewrite(addr uint64, code []byte) {

@@ -17,11 +17,8 @@ type scanner struct {
 }
 
 func (m *Map) scan() {
-	for _, addr := range m.object.Entries() {
-		// A symbol or a pointer may as well name a table in the text.
-		m.set(addr, resumed)
-	}
-	for _, f := range m.Funcs {
+	for i := range m.Funcs {
+		f := &m.Funcs[i]
 		m.set(f.Start, jumpedTo)
 		m.set(f.Start+uint64(f.Local), jumpedTo)
 	}
@@ -30,7 +27,7 @@ func (m *Map) scan() {
 	for _, r := range m.runs {
 		addr, reached := r.Addr, true
 		for ; fn < len(m.Funcs) && m.Funcs[fn].Start < r.End(); fn++ {
-			if f := m.Funcs[fn]; f.Start >= addr {
+			if f := &m.Funcs[fn]; f.Start >= addr {
 				s.gap(arch.Range{Start: addr, End: f.Start}, reached)
 				addr, reached = f.End, s.function(fn)
 			}
@@ -47,14 +44,20 @@ func (s *scanner) function(fn int) bool {
 	if !clean {
 		s.traits[fn] |= garbled
 	}
-	fillers := false
-	for i, in := range s.insns {
+	f, fillers, size := &s.Funcs[fn], false, uint64(0)
+	inside := arch.Range{Start: f.Start + uint64(f.Local) + 1, End: f.End}
+	for i := range s.insns {
+		in := &s.insns[i]
+		if size += uint64(in.Len); in.Flow == arch.Return || in.Flow == arch.Jump && !inside.Contains(in.Target) {
+			s.set(in.Addr, leaves)
+		}
 		switch {
 		case in.Is(arch.Reserve):
 			s.markExclusive(s.insns[i:])
 		case in.Is(arch.Filler):
 			fillers = true
 		case in.Flow == arch.Jump && in.Is(arch.Indirect):
+			s.traits[fn] |= intricate
 			var ok bool
 			if s.targets, ok = s.jumpTargets(s.targets[:0], s.insns, i); !ok {
 				s.traits[fn] |= opaque
@@ -65,13 +68,16 @@ func (s *scanner) function(fn int) bool {
 			}
 		}
 	}
-	if fillers && s.traits[fn] == 0 {
+	if size != f.Len() || size == 0 {
+		s.traits[fn] |= intricate
+	}
+	if fillers && !s.Opaque(fn) {
 		s.markPadding()
 	}
 	if !clean || len(s.insns) == 0 {
 		return true
 	}
-	last := s.insns[len(s.insns)-1]
+	last := &s.insns[len(s.insns)-1]
 	return last.FallsThrough() && !last.Is(arch.Filler)
 }
 

@@ -73,14 +73,16 @@ func (s *Shaper) Shape(m *Map, fn int) (Shape, error) {
 	if err != nil {
 		return Shape{}, err
 	}
-	s.insns = m.Insns(s.insns[:0], fn)
-	if _, ok := Index(s.insns, entry); !ok {
-		return Shape{}, errors.New("its first instruction is not understood")
-	}
 	s.exits, s.parts = s.exits[:0], append(s.parts[:0], fn)
 	for i := 0; i < len(s.parts); i++ {
-		if i > 0 {
+		// Marks know of no entry but a function's start, and so neither of Go's.
+		if f := &m.Funcs[fn]; i == 0 && m.traits[fn]&intricate == 0 && entry == f.Start+uint64(f.Local) {
+			s.insns = m.marked(s.insns[:0], fn, leaves)
+		} else {
 			s.insns = m.Insns(s.insns[:0], s.parts[i])
+			if _, ok := Index(s.insns, entry); i == 0 && !ok {
+				return Shape{}, errors.New("its first instruction is not understood")
+			}
 		}
 		s.findExits(m, s.parts[i], entry)
 	}
