@@ -1,0 +1,261 @@
+package kernel_test
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/testkernel"
+	"github.com/ktext/ktext/target"
+	"github.com/ktext/ktext/target/kernel"
+)
+
+// observer hears only what a kernel reports.
+type observer struct {
+	target.Observer
+	trap    func(target.Thread, uint64) bool
+	modules func(target.Space)
+	ended   func(target.Space)
+}
+
+func (o *observer) Trap(t target.Thread, addr uint64) bool { return o.trap(t, addr) }
+func (o *observer) ModulesChanged(s target.Space)          { o.modules(s) }
+func (o *observer) SpaceEnded(s target.Space)              { o.ended(s) }
+func (*observer) Closing() error                           { return nil }
+
+// session is a guest that several subtests share.
+type session struct {
+	build testkernel.Kernel
+	g     *testkernel.Guest
+	image string
+}
+
+func TestTarget(t *testing.T) {
+	testkernel.Each(t, func(t *testing.T, build testkernel.Kernel) {
+		s := session{build, build.Boot(t, testkernel.Options{GDB: true, Script: "dmesg -c >/dev/null", Timeout: 25 * time.Second}), imageFor(t, build)}
+		for _, test := range []struct {
+			name string
+			run  func(session, *testing.T)
+		}{
+			{"WrongImage", session.wrongImage},
+			{"Layout", session.layout},
+			{"Traps", session.traps},
+			{"Modules", session.modules},
+			{"Memory", session.memory},
+			{"PowerOff", session.powerOff},
+		} {
+			t.Run(test.name, func(t *testing.T) {
+				s.g.For(t)
+				test.run(s, t)
+			})
+		}
+	})
+}
+
+func (s session) wrongImage(t *testing.T) {
+	for _, other := range testkernel.Wanted() {
+		if other == s.build {
+			continue
+		}
+		if k, err := kernel.Dial(s.g.GDB, other.Image(t)); err == nil {
+			k.Close()
+			t.Errorf("the image of %s was taken", other)
+		} else if strings.Contains(err.Error(), "\n") {
+			t.Errorf("the error has several lines: %v", err)
+		}
+	}
+	s.g.Run("true")
+}
+
+func (s session) layout(t *testing.T) {
+	t0 := time.Now()
+	k := dial(t, s.g, s.image)
+	t.Log("dial", time.Since(t0))
+	m := modules(t, k)[0]
+	t.Log("modules", time.Since(t0))
+	if got, want := m.Object.Lookup("vfs_read")[0].Addr+m.Bias, number(t, s.g, "grep -m1 ' vfs_read$' /proc/kallsyms", 16); got != want {
+		t.Errorf("vfs_read is at %#x, not %#x", want, got)
+	}
+	sites, err := m.Object.Sites()
+	check(t, err)
+	if want := number(t, s.g, "grep -vc __ftrace_invalid /sys/kernel/tracing/available_filter_functions", 10); uint64(len(sites)) != want {
+		have := map[string]bool{}
+		for _, s := range sites {
+			have[m.Object.Funcs()[target.FuncAt(m.Object.Funcs(), s.Addr)].Name] = true
+		}
+		for _, f := range strings.Fields(s.g.Run("grep -v __ftrace_inv /sys/kernel/tracing/available_filter_functions")) {
+			if !have[f] {
+				t.Log("X", f)
+			}
+		}
+		t.Errorf("%d sites, and the kernel has %d", len(sites), want)
+	}
+
+	t0 = time.Now()
+	guards, err := m.Object.(target.Guarded).Guards()
+	check(t, err)
+	reasons := map[string]int{}
+	for _, g := range guards {
+		reasons[g.Reason]++
+	}
+	t.Log("guards", time.Since(t0), reasons)
+	for _, reason := range []string{"a jump label", "an instruction of the exception table", "a BUG or WARN site", "the kernel's kprobe blacklist"} {
+		if reasons[reason] < 20 {
+			t.Errorf("%d guards for %s", reasons[reason], reason)
+		}
+	}
+	for line := range strings.Lines(s.g.Run("awk 'NR%25==0' /sys/kernel/debug/kprobes/blacklist")) {
+		addr, _ := strconv.ParseUint(line[:strings.Index(line, "-")], 0, 64)
+		if listed, err := m.Object.(target.Blacklister).Blacklisted(addr - m.Bias); m.Contains(addr) && (err != nil || !listed) {
+			t.Errorf("not blacklisted (%v): %s", err, line)
+		}
+	}
+	if listed, _ := m.Object.(target.Blacklister).Blacklisted(entry(t, m.Object, "vfs_read")); listed {
+		t.Error("vfs_read is blacklisted")
+	}
+
+	clock, err := k.Clock()
+	check(t, err)
+	if now := number(t, s.g, "cut -d. -f1 /proc/uptime", 10); clock.Hz < 1e6 || clock.Nanos <= 0 || uint64(clock.Nanos/1e9) > now {
+		t.Errorf("the clock is %+v after %d s", clock, now)
+	}
+}
+
+func (s session) traps(t *testing.T) {
+	k := dial(t, s.g, s.image)
+	m := modules(t, k)[0]
+	addr := entry(t, m.Object, "do_exit") + m.Bias
+	abi := k.Backend().(arch.Prober).ABI()
+	exits := make(chan target.Task, 100)
+	k.Observe(&observer{trap: func(cpu target.Thread, at uint64) bool {
+		var regs arch.Regs
+		task, err := k.Guest().Current(cpu.ID())
+		if err := errors.Join(err, cpu.Regs(&regs)); err != nil || at != addr {
+			t.Errorf("a trap at %#x: %v", at, err)
+		}
+		if regs[abi.Args[0]] == 42<<8 {
+			exits <- task
+		}
+		return false
+	}})
+	check(t, k.Stop(func(s []target.Space) error { return s[0].(target.Breaker).SetTrap(addr) }))
+	for _, cpus := range []string{"1", "2"} {
+		pid := number(t, s.g, "taskset "+cpus+" sh -c 'echo $$; exit 42' || true", 10)
+		if len(exits) != 1 {
+			t.Fatalf("%d hits for one exit", len(exits))
+		}
+		if task := <-exits; task.PID != int(pid) || task.TID != int(pid) || task.Comm != "sh" {
+			t.Errorf("the task of sh %d is %+v", pid, task)
+		}
+	}
+}
+
+func (s session) modules(t *testing.T) {
+	// CPUs that run programs hide the kernel from the stub.
+	s.g.Run("for i in 1 2; do (while [ ! -e /tmp/stop ]; do i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done; done) & done")
+	defer s.g.Run("touch /tmp/stop")
+	k := dial(t, s.g, s.image)
+	changes := make(chan []target.Module, 10)
+	k.Observe(&observer{modules: func(s target.Space) {
+		list, err := s.Modules()
+		if err != nil {
+			t.Error(err)
+		}
+		changes <- list
+	}})
+	s.g.Run("insmod /dummy.ko")
+	if len(changes) != 1 {
+		t.Fatalf("%d changes for one module", len(changes))
+	}
+	s.checkDummy(t, k, <-changes)
+	check(t, k.Close())
+
+	k = dial(t, s.g, s.image)
+	s.checkDummy(t, k, modules(t, k))
+	s.g.Run("rmmod dummy")
+	if list := modules(t, k); len(list) != 1 {
+		t.Errorf("%d modules after rmmod", len(list))
+	}
+}
+
+func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module) {
+	if len(list) != 2 || list[1].Object.Name() != "dummy" {
+		t.Fatalf("the modules are %v", list)
+	}
+	o := list[1].Object.(*kernel.Object)
+	sites, err := o.Sites()
+	check(t, err)
+	var got []string
+	for _, site := range sites {
+		got = append(got, o.Funcs()[target.FuncAt(o.Funcs(), site.Addr)].Name)
+	}
+	want := strings.Fields(s.g.Run(`sed -n 's/ \[dummy\]//p' /sys/kernel/tracing/available_filter_functions`))
+	if !slices.Equal(got, want) {
+		t.Errorf("the module's sites are in %v, want %v", got, want)
+	}
+	_, err = o.Guards()
+	check(t, err)
+	types, err := o.BTF()
+	check(t, err)
+	if want := number(t, s.g, "(cat /sys/kernel/btf/dummy 2>/dev/null) | wc -c", 10); uint64(len(types)) != want {
+		t.Errorf("%d bytes of BTF, want %d", len(types), want)
+	}
+	check(t, k.Stop(func(s []target.Space) error {
+		reach := k.Backend().(arch.Prober).ABI().Jump.Reach
+		within := arch.Range{Start: list[1].End - reach, End: min(list[1].Start, math.MaxUint64-reach) + reach}
+		_, err := s[0].Alloc(target.Request{Use: target.Executable, Size: 1, Within: within})
+		return err
+	}))
+}
+
+func (s session) memory(t *testing.T) {
+	const large = "awk '$2 > 2000000 && /pages=/' /proc/vmallocinfo"
+	before := s.g.Run(large)
+	k := dial(t, s.g, s.image)
+	check(t, k.Stop(func(spaces []target.Space) error {
+		space, got := spaces[0], make([]byte, 5000)
+		for range 2 {
+			r, err := space.Alloc(target.Request{Use: target.Shared, Size: 5000})
+			check(t, errors.Join(err, space.Read(r.Start, got)))
+			if !bytes.Equal(got, make([]byte, 5000)) {
+				t.Error("borrowed memory is not zero")
+			}
+			check(t, errors.Join(space.Write(r.Start+4500, []byte("used")), space.Free(r)))
+		}
+		if _, err := space.Alloc(target.Request{Use: target.Executable, Size: 1, Within: arch.Range{Start: 4096, End: 1 << 20}}); !errors.Is(err, arch.ErrReach) {
+			t.Errorf("memory among the programs' addresses: %v", err)
+		}
+		if !space.Parked(func(uint64) {}) {
+			t.Error("the stacks could not be searched")
+		}
+		return nil
+	}))
+	if s.g.Run(large) == before {
+		t.Error("nothing was borrowed")
+	}
+	t0 := time.Now()
+	check(t, k.Close())
+	t.Log("close", time.Since(t0))
+	if after := s.g.Run(large); after != before {
+		t.Errorf("vmalloc had:\n%sand has:\n%s", before, after)
+	}
+	healthy(t, s.g)
+}
+
+func (s session) powerOff(t *testing.T) {
+	k := dial(t, s.g, s.image)
+	read := errors.New("the end was not reported")
+	k.Observe(&observer{ended: func(s target.Space) {
+		list, _ := s.Modules()
+		read = s.Read(list[0].Start, make([]byte, 8))
+	}})
+	s.g.Send("poweroff -f")
+	<-k.Done()
+	check(t, read)
+}

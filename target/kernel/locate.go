@@ -1,0 +1,108 @@
+package kernel
+
+import (
+	"bytes"
+	"fmt"
+	"time"
+
+	"github.com/ktext/ktext/arch"
+)
+
+const (
+	// slideStep divides every KASLR offset, and areaStep those within a textArea.
+	slideStep = 64 << 10
+	areaStep  = 2 << 20
+	// locateTime is how long we look while no CPU shows any of the kernel.
+	locateTime = 5 * time.Second
+	// locateTries is how often we look in vain while one does.
+	locateTries = 8
+)
+
+// fingerprint returns bytes that only this build of the kernel has: its build
+// ID, or else its banner, which has the time at which it was built.
+func (k *Kernel) fingerprint() (arch.Code, bool) {
+	runs := append(k.file.Data(), k.file.Text()...)
+	if id := k.file.BuildID(); len(id) > 0 {
+		note := append([]byte("GNU\x00"), id...)
+		for _, run := range runs {
+			if i := bytes.Index(run.Bytes, note); i >= 0 {
+				return arch.Code{Addr: run.Addr + uint64(i), Bytes: note}, true
+			}
+		}
+	}
+	for _, run := range runs {
+		// The linker keeps a placeholder without a date before the real one.
+		if i := bytes.LastIndex(run.Bytes, []byte("Linux version ")); i >= 0 {
+			banner, _, _ := bytes.Cut(run.Bytes[i:min(i+512, len(run.Bytes))], []byte{0})
+			return arch.Code{Addr: run.Addr + uint64(i), Bytes: banner}, true
+		}
+	}
+	return arch.Code{}, false
+}
+
+// locate finds where the kernel is loaded, which also proves it to be the
+// image's. It runs before the link is served, and writes no memory.
+func (k *Kernel) locate() error {
+	mark, ok := k.fingerprint()
+	text := k.linked("_stext", "_etext")
+	if !ok || text.Len() == 0 {
+		return k.lacks("build ID or symbols")
+	}
+	l := k.link
+	got := make([]byte, len(mark.Bytes))
+	for start, tries := time.Now(), 0; tries < locateTries && time.Since(start) < locateTime; {
+		inKernel := false
+		for _, c := range l.cpus {
+			if err := c.load(); err != nil {
+				return err
+			}
+			if err := l.enterView(c); err != nil {
+				return err
+			}
+			inKernel = inKernel || isKernel(c.regs[k.abi.PC])
+			slides := k.slides(c, text)
+			if err := l.client.Select(c.thread); err != nil {
+				return err
+			}
+			for _, slide := range slides {
+				if l.client.Read(mark.Addr+slide, got) == nil && bytes.Equal(got, mark.Bytes) {
+					k.slide = slide
+					return nil
+				}
+			}
+		}
+		if _, err := l.nudge(); err != nil {
+			return err
+		}
+		if inKernel {
+			tries++
+		}
+	}
+	if err := l.leaveView(); err != nil {
+		return err
+	}
+	return fmt.Errorf("%s is not the kernel that the guest runs: give the image that it booted, once it has booted", k.file.Path())
+}
+
+// slides returns the offsets that would explain what a CPU's registers hold.
+func (k *Kernel) slides(c *cpu, text arch.Range) []uint64 {
+	slides := []uint64{0}
+	if area := k.machine.textArea; area.Len() > 0 {
+		for at := area.Start; at < area.End; at += areaStep {
+			slides = append(slides, at-text.Start&^(areaStep-1))
+		}
+		return slides
+	}
+	hints := []uint64{c.regs[k.abi.PC]}
+	for _, name := range k.machine.textRegs {
+		if value, err := k.link.regs.Get(c.thread, name); err == nil {
+			hints = append(hints, value)
+		}
+	}
+	for _, hint := range hints {
+		for back := uint64(0); isKernel(hint) && back < text.Len()+slideStep; back += slideStep {
+			slides = append(slides, (hint-text.Start)&^(slideStep-1)-back)
+		}
+	}
+	return slides
+}

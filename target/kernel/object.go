@@ -1,0 +1,169 @@
+package kernel
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/target"
+	"github.com/ktext/ktext/target/image"
+)
+
+// Object is vmlinux or a loaded module. Its text is what the guest has in
+// memory, with every call site off, and without the init text. vmlinux has the
+// addresses of its image. A module has those at which it is loaded, and is a
+// new Object each time.
+type Object struct {
+	k      *Kernel
+	name   string
+	bias   uint64
+	bounds arch.Range
+	funcs  []target.Func
+
+	// module is the struct module, or zero for vmlinux.
+	module  uint64
+	symbols map[string][]target.Symbol
+	rodata  arch.Range
+	gone    atomic.Bool
+	// The module counts on promised bytes of pool.
+	pool     *pool
+	promised uint64
+
+	text   lazy[snapshot]
+	data   lazy[[]arch.Code]
+	tables lazy[tables]
+	btf    lazy[[]byte]
+}
+
+var (
+	_ target.Object      = (*Object)(nil)
+	_ target.Guarded     = (*Object)(nil)
+	_ target.Blacklister = (*Object)(nil)
+)
+
+// lazy is a part of an object that is read from the guest when first wanted.
+type lazy[T any] struct {
+	once  sync.Once
+	value T
+	err   error
+}
+
+func (l *lazy[T]) get(o *Object, read func(*reader) T) (T, error) {
+	l.once.Do(func() {
+		l.err = o.k.space.Pause(func() error {
+			if o.gone.Load() {
+				return target.ErrGone
+			}
+			r := o.k.reader()
+			l.value = read(r)
+			return r.err
+		})
+	})
+	return l.value, l.err
+}
+
+func (k *Kernel) newVmlinux() *Object {
+	o := &Object{k: k, name: "vmlinux", bias: k.slide, bounds: k.linked("_stext", "_etext")}
+	o.funcs = slices.DeleteFunc(slices.Clone(k.file.Funcs()), func(fn target.Func) bool {
+		return fn.Start < o.bounds.Start || fn.End > o.bounds.End
+	})
+	return o
+}
+
+// loaded returns where the text is in the guest.
+func (o *Object) loaded() arch.Range {
+	return arch.Range{Start: o.bounds.Start + o.bias, End: o.bounds.End + o.bias}
+}
+
+// Name implements [target.Object].
+func (o *Object) Name() string { return o.name }
+
+// Image returns the kernel's file, whose types are also the base of a module's.
+func (o *Object) Image() *image.File { return o.k.file }
+
+// IsModule reports whether the object is a module, and not vmlinux.
+func (o *Object) IsModule() bool { return o.module != 0 }
+
+// Funcs implements [target.Object].
+func (o *Object) Funcs() []target.Func { return o.funcs }
+
+// Lookup implements [target.Object].
+func (o *Object) Lookup(name string) []target.Symbol {
+	if o.IsModule() {
+		return o.symbols[name]
+	}
+	return o.k.file.Lookup(name)
+}
+
+// Data implements [target.Object]. A module gives its read-only data.
+func (o *Object) Data() []arch.Code {
+	if !o.IsModule() {
+		return o.k.file.Data()
+	}
+	data, _ := o.data.get(o, func(r *reader) []arch.Code {
+		return []arch.Code{{Addr: o.rodata.Start, Bytes: r.bytes(o.rodata.Start, o.rodata.Len())}}
+	})
+	return data
+}
+
+// Text implements [target.Object].
+func (o *Object) Text() []arch.Code {
+	s, err := o.text.get(o, o.readText)
+	if err != nil {
+		return nil
+	}
+	return []arch.Code{s.Code}
+}
+
+// Sites implements [target.Object]. They are those that the guest's ftrace offers.
+func (o *Object) Sites() ([]target.Site, error) {
+	s, err := o.text.get(o, o.readText)
+	return s.sites, err
+}
+
+func (o *Object) fetchText() error {
+	_, err := o.text.get(o, o.readText)
+	return err
+}
+
+type snapshot struct {
+	arch.Code
+	sites []target.Site
+}
+
+func (o *Object) readText(r *reader) (s snapshot) {
+	s.Code = arch.Code{Addr: o.bounds.Start, Bytes: r.bytes(o.loaded().Start, o.bounds.Len())}
+	for _, rec := range r.records(o.loaded()) {
+		addr := rec.addr - o.bias
+		i := target.FuncAt(o.funcs, addr)
+		if i < 0 || rec.flags&recordDisabled != 0 {
+			continue
+		}
+		// A site's table entry is the site, or a little before it.
+		for _, entry := range []uint64{addr, 0, addr - 4} {
+			site, state, ok := o.k.prober.Recognize(s.Code, arch.Query{Entry: entry, Func: o.funcs[i].Range, Module: o.IsModule()})
+			if ok && site.Addr == addr {
+				site.Func, state = o.funcs[i].Start, arch.State{Kind: arch.Off, Ops: state.Ops}
+				r.fail(o.k.prober.Encode(s.At(site.Window().Start, site.Form.Size), site, state))
+				s.sites = append(s.sites, target.Site{Site: site, State: state})
+				break
+			}
+		}
+	}
+	return s
+}
+
+// toc returns the loaded TOC pointer, or zero.
+func (o *Object) toc() uint64 {
+	if !o.IsModule() || o.k.machine.toc == nil {
+		return o.k.toc
+	}
+	for _, fn := range o.funcs {
+		code := arch.Code{Addr: fn.Start, Bytes: target.BytesAt(o.Text(), fn.Start)}
+		if toc, ok := o.k.machine.toc(code, o.k.prober.Info().ByteOrder); ok {
+			return toc
+		}
+	}
+	return 0
+}
