@@ -16,9 +16,9 @@ import (
 func TestDecode(t *testing.T) {
 	const at = 0x1000
 	for code, want := range map[string]arch.Insn{
-		"f30f1efa":                   {Traits: arch.Landing | arch.Nop}, // endbr64
-		"660f1f00":                   {Traits: arch.Landing | arch.Nop}, // sealed
-		"662e0f1f840000000000":       {Traits: arch.Nop | arch.Filler},
+		"f30f1efa":                   {Class: arch.Class{Traits: arch.Landing | arch.Nop}}, // endbr64
+		"660f1f00":                   {Class: arch.Class{Traits: arch.Landing | arch.Nop}}, // sealed
+		"662e0f1f840000000000":       {Class: arch.Class{Traits: arch.Nop | arch.Filler}},
 		"f390":                       {},            // pause
 		"4190":                       {},            // xchg %eax,%r8d
 		"c5f877":                     {},            // vzeroupper
@@ -30,15 +30,15 @@ func TestDecode(t *testing.T) {
 		"c5fd6f0510000000":           {Ref: 0x1018}, // vmovdqa 0x10(%rip),%ymm0
 		"62f37d48250510000000fe":     {Ref: 0x101b}, // vpternlogd $0xfe,0x10(%rip),%zmm0,%zmm0
 		"8fea7810051000000001000000": {Ref: 0x101d}, // bextr $1,0x10(%rip),%eax, in XOP
-		"0f05":                       {Traits: arch.SystemCall},
-		"cc":                         {Flow: arch.Halt, Traits: arch.Filler},
-		"0f0b":                       {Flow: arch.Halt},
-		"f3c3":                       {Flow: arch.Return},
-		"e3fe":                       {Flow: arch.Jump, Traits: arch.Conditional, Target: at},     // jrcxz
-		"c7f810000000":               {Flow: arch.Jump, Traits: arch.Conditional, Target: 0x1016}, // xbegin
-		"666648e810000000":           {Flow: arch.Call, Target: 0x1018},                           // as for __tls_get_addr
-		"3effe0":                     {Flow: arch.Jump, Traits: arch.Indirect},                    // notrack jmp *%rax
-		"ff1510000000":               {Flow: arch.Call, Traits: arch.Indirect, Ref: 0x1016},
+		"0f05":                       {Class: arch.Class{Traits: arch.SystemCall}},
+		"cc":                         {Class: arch.Class{Flow: arch.Halt, Traits: arch.Filler}},
+		"0f0b":                       {Class: arch.Class{Flow: arch.Halt}},
+		"f3c3":                       {Class: arch.Class{Flow: arch.Return}},
+		"e3fe":                       {Target: at, Class: arch.Class{Flow: arch.Jump, Traits: arch.Conditional}},     // jrcxz
+		"c7f810000000":               {Target: 0x1016, Class: arch.Class{Flow: arch.Jump, Traits: arch.Conditional}}, // xbegin
+		"666648e810000000":           {Target: 0x1018, Class: arch.Class{Flow: arch.Call}},                           // as for __tls_get_addr
+		"3effe0":                     {Class: arch.Class{Flow: arch.Jump, Traits: arch.Indirect}},                    // notrack jmp *%rax
+		"ff1510000000":               {Ref: 0x1016, Class: arch.Class{Flow: arch.Call, Traits: arch.Indirect}},
 	} {
 		b := unhex(code)
 		want.Addr, want.Len = at, uint8(len(b))
