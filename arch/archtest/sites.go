@@ -185,7 +185,8 @@ func (c *checker) checkReach(pl placed) {
 	const least = 256
 	edge := func(sign int64) int64 {
 		in := int64(least)
-		for ; in < math.MaxInt64/4 && reaches(sign*in*2); in *= 2 {
+		for in < math.MaxInt64/4 && reaches(sign*in*2) {
+			in *= 2
 		}
 		for step := in / 2; step >= align; step /= 2 {
 			if reaches(sign * (in + step)) {

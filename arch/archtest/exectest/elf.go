@@ -11,7 +11,7 @@ import (
 // The address space of the test program. No branch gets from near to far.
 const (
 	nearBase = 0x1000_0000
-	farBase  = 0x1_2000_0000
+	farBase  = 0x5_2000_0000
 	dataBase = 0x2000_0000 // a descriptor, the stack, and then the heap
 	dataSize = 0x2_0000
 	pageSize = 0x1_0000 // the largest in use

@@ -44,11 +44,9 @@ func (s *suite) addRedirect(to arch.Callee) {
 		if err != nil {
 			return err
 		}
-		fault := s.strays(&got, to.Addr)
+		fault := s.misses(&got, to)
 		switch {
 		case fault != "":
-		case s.lacksTOC(&got, to):
-			fault = "does not give the callee its TOC"
 		case got.regs[s.abi.SP] != start.regs[s.abi.SP] || slices.ContainsFunc(s.abi.Args, func(r arch.Reg) bool { return got.regs[r] != start.regs[r] }):
 			fault = "changes an argument or the stack pointer"
 		default:

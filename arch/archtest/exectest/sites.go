@@ -101,9 +101,13 @@ func (s *suite) enter(pc, back uint64) state {
 	return st
 }
 
-// lacksTOC reports whether a callee that st has entered cannot find its TOC.
-func (s *suite) lacksTOC(st *state, to arch.Callee) bool {
-	return to.TOC != 0 && st.regs[s.abi.TOC] != to.TOC && (s.abi.Callee == arch.NoReg || st.regs[s.abi.Callee] != to.Addr)
+// misses says how st is not a proper entry to a callee, or returns "".
+func (s *suite) misses(st *state, to arch.Callee) string {
+	fault := s.strays(st, to.Addr)
+	if fault == "" && to.TOC != 0 && st.regs[s.abi.TOC] != to.TOC && (s.abi.Callee == arch.NoReg || st.regs[s.abi.Callee] != to.Addr) {
+		return "does not give the callee its TOC"
+	}
+	return fault
 }
 
 func (s *suite) addSite(sample archtest.Sample) {
@@ -151,11 +155,9 @@ func (s *suite) addCall(sample archtest.Sample, what string, to arch.Callee, bac
 		if err != nil {
 			return err
 		}
-		fault := s.strays(&got, to.Addr)
+		fault := s.misses(&got, to)
 		switch {
 		case fault != "":
-		case s.lacksTOC(&got, to):
-			fault = "does not give the callee its TOC"
 		case f.site.Form.Late:
 			if err := s.clobber(&got, to.TOC != 0); err != nil {
 				return err
@@ -203,15 +205,13 @@ func (s *suite) addWrapped(w arch.Wrapper, sample archtest.Sample, off function,
 		if err != nil {
 			return err
 		}
-		fault := s.strays(&got, to.Addr)
+		fault := s.misses(&got, to)
 		switch sp := got.regs[s.abi.SP]; {
 		case fault != "":
 		case got.regs[s.abi.Args[0]] != f.site.Addr:
 			fault = "does not pass the site's address as the first argument"
 		case got.regs[s.abi.Args[1]] != back:
 			fault = "does not pass the caller's return address as the second argument"
-		case s.lacksTOC(&got, to):
-			fault = "does not give the callee its TOC"
 		case s.abi.Link != arch.NoReg && sp%16 != 0 || s.abi.Link == arch.NoReg && sp%16 != 8:
 			fault = "calls with a misaligned stack"
 		default:
