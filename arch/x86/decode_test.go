@@ -61,7 +61,7 @@ func TestLengthsAgreeWithX86asm(t *testing.T) {
 	compared := 0
 	for range 10000 {
 		for _, start := range []string{"", "\x0f", "\x48", "\x66", "\x66\x0f", "\x66\x0f\x38", "\x66\x0f\x3a", "\xf3\x0f"} {
-			random.Read(code)
+			must(random.Read(code))
 			copy(code, start)
 			want, err := x86asm.Decode(code, 64)
 			got, ok := backend.Decode(code, 0)
@@ -86,7 +86,7 @@ func TestQuickPathAgreesWithScan(t *testing.T) {
 	code := make([]byte, 16)
 	for _, start := range []string{"", "\x0f", "\x41", "\x48", "\x4f\x0f"} {
 		for pair := range 1 << 16 {
-			random.Read(code)
+			must(random.Read(code))
 			copy(code, append([]byte(start), byte(pair>>8), byte(pair)))
 			quick, ok := backend.Decode(code, 0x1000)
 			if scanned, also := backend.Decode(code[:14], 0x1000); quick.Len < 15 && (quick != scanned || ok != also) {

@@ -51,7 +51,7 @@ func TestUpcallKeepsAllState(t *testing.T) {
 
 	random := rand.NewChaCha8([32]byte{})
 	fill := func(b []byte, components byte) {
-		random.Read(b)
+		must(random.Read(b))
 		copy(b, unhex("7f07 0038 8000")) // round down, one value on the x87's stack
 		clear(b[6:32])
 		copy(b[24:], unhex("a13f")) // MXCSR: round down, with flags

@@ -59,6 +59,8 @@ func run(c *call, m *machine) {
 	loop(c, m)
 }
 
+var _ = serve // which only loop calls
+
 // loop is in assembly so that every return matches a call, as the CPU predicts.
 func loop(c *call, m *machine)
 
@@ -70,9 +72,7 @@ func resumeX87(area *[108]byte)
 
 func (m *machine) prepare(fn arch.Callee, args []uint64) {
 	m.fn, m.args = fn.Addr, [6]uint64{}
-	for i, arg := range args {
-		m.args[i] = arg
-	}
+	copy(m.args[:], args)
 }
 
 // upcallThunk returns push $number; jmp upcallEntry.
