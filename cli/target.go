@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -87,15 +86,14 @@ func (a *app) withTarget(f *targetFlags, start func(target.Target) (work, error)
 	signal.Notify(brokenPipes, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipes)
 
-	// The target waits while we start, and what that allocates mostly stays in use.
-	gcPercent := debug.SetGCPercent(-1)
-	defer debug.SetGCPercent(gcPercent)
+	relax := hurry()
 	t, child, err := a.openTarget(f)
 	if err != nil {
+		relax()
 		return err
 	}
 	w, err := start(t)
-	debug.SetGCPercent(gcPercent)
+	relax()
 	if err != nil {
 		if child != nil {
 			_ = child.Process.Kill() // it has not begun, and should not run untraced

@@ -151,6 +151,9 @@ func (e *Engine) sinkOf(h *Hook) Sink {
 // reconcile plans the functions that have changed, and makes every space agree.
 // check, unless nil, can stop it after each planning.
 func (e *Engine) reconcile(check func() error) error {
+	if e.closed && len(e.spaces) == 0 {
+		return nil
+	}
 	defer e.endRound()
 	for {
 		for _, o := range e.objects {
