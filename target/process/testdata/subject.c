@@ -17,6 +17,7 @@
 #include <sys/epoll.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -159,7 +160,7 @@ int main(int argc, char **argv) {
 		say("done\n");
 	} else if (mode("leaderless")) {
 		check(!pthread_create(&t[0], 0, outlive, 0));
-		pthread_exit(0);
+		syscall(SYS_exit, 0);
 	} else if (mode("spin")) {
 		each(i, n) check(!pthread_create(&t[i], 0, spin, 0));
 		say("ready\n");
