@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -82,7 +83,11 @@ func (p *packing) decompress(data []byte, size int) ([]byte, error) {
 	}
 	defer r.Close()
 	out := bytes.NewBuffer(make([]byte, 0, min(max(size, 0), maxUnpacked, 32*len(data))+bytes.MinRead))
-	_, err = out.ReadFrom(io.LimitReader(r, maxUnpacked+1))
+	// What is not even the right kind of file is refused by its start.
+	_, err = out.ReadFrom(io.LimitReader(r, 4096))
+	if start := out.Bytes(); err == nil && (bytes.HasPrefix(start, []byte(elf.ELFMAG)) || bytes.HasPrefix(start, []byte("MZ")) || isFlatKernel(start)) {
+		_, err = out.ReadFrom(io.LimitReader(r, maxUnpacked))
+	}
 	if out.Len() > maxUnpacked || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return nil, errTooLarge
 	} else if err != nil {

@@ -2,6 +2,7 @@ package image
 
 import (
 	"debug/elf"
+	"slices"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/cursor"
@@ -15,11 +16,23 @@ const (
 	tagRELR     elf.DynTag      = 36
 )
 
+func (f *File) dynamicTags() map[elf.DynTag]uint64 {
+	tags := map[elf.DynTag]uint64{}
+	if i := slices.IndexFunc(f.segments, func(p elf.ProgHeader) bool { return p.Type == elf.PT_DYNAMIC }); i >= 0 {
+		data, _ := f.slice(f.segments[i].Off, f.segments[i].Filesz)
+		for ; len(data) >= 2*wordSize && f.order.U64(data) != 0; data = data[2*wordSize:] {
+			tags[elf.DynTag(f.order.U64(data))] = f.order.U64(data[wordSize:])
+		}
+	}
+	return tags
+}
+
 // inferSections gives sections to a file that has only program headers.
 func (f *File) inferSections() {
+	f.inferred = true
 	f.addSection("", elf.SHT_NULL, 0, 0, nil)
 	var runs []arch.Code
-	tags := map[elf.DynTag]uint64{}
+	tags := f.dynamicTags()
 	var frameHeader arch.Code
 	for _, p := range f.segments {
 		data, _ := f.slice(p.Off, p.Filesz)
@@ -31,10 +44,6 @@ func (f *File) inferSections() {
 			}
 			f.sections[f.addSection(name, elf.SHT_PROGBITS, flags, p.Vaddr, data)].Offset = p.Off
 			runs = append(runs, arch.Code{Addr: p.Vaddr, Bytes: data})
-		case elf.PT_DYNAMIC:
-			for ; len(tags) < 256 && len(data) >= 2*wordSize && f.order.U64(data) != 0; data = data[2*wordSize:] {
-				tags[elf.DynTag(f.order.U64(data))] = f.order.U64(data[wordSize:])
-			}
 		case elf.PT_GNU_EH_FRAME:
 			frameHeader = arch.Code{Addr: p.Vaddr, Bytes: data}
 		}

@@ -35,11 +35,13 @@ type header struct {
 	// flat is set for a kernel without ELF headers, and wrapped for one that was
 	// taken out of its self-extractor.
 	flat, wrapped bool
-	entry         uint64
-	interpreter   string
-	buildID       []byte
-	segments      []elf.ProgHeader
-	sections      []Section
+	// inferred is set for a program without section headers.
+	inferred    bool
+	entry       uint64
+	interpreter string
+	buildID     []byte
+	segments    []elf.ProgHeader
+	sections    []Section
 	// loaded is the sections that have both an address and bytes, in order of
 	// address and not overlapping.
 	loaded []*Section

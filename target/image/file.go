@@ -214,6 +214,20 @@ func (f *File) try(read func()) {
 	}
 }
 
+// together runs two reads of the file, at once if there are so many bytes to
+// read that it pays.
+func (f *File) together(size int, a, b func()) {
+	if size < 64<<10 {
+		a()
+		b()
+		return
+	}
+	var other sync.WaitGroup
+	defer other.Wait()
+	other.Go(func() { f.try(a) })
+	b()
+}
+
 // lazy is a value that is read from a file once, when first wanted.
 type lazy[T any] struct {
 	once  sync.Once

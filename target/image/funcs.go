@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ktext/ktext/arch"
-	"github.com/ktext/ktext/internal/cursor"
 	"github.com/ktext/ktext/target"
 )
 
@@ -44,9 +43,11 @@ type funcFinder struct {
 	funcs  []target.Func
 	// section and frame are the last to start at or before the current address.
 	section *Section
-	frame   frame
-	init    bool
-	stubs   bool
+	frame   frameStart
+	// resolver is in the stub that binds imports, if that lies among the functions.
+	resolver uint64
+	init     bool
+	stubs    bool
 	// sizedEnd is the furthest that a function of known size has reached.
 	sizedEnd uint64
 	names    []funcName
@@ -54,18 +55,44 @@ type funcFinder struct {
 
 type funcName struct {
 	symbol
-	text string
-	old  bool
+	text  string
+	facts uint32
+}
+
+// Facts about a name. They are gathered in the order of the table, since in
+// that of address each name would miss the cache.
+const (
+	nameOld = 1 << iota
+	nameMarker
+	nameFragment
+	nameLength // times the length
+)
+
+func (x *funcFinder) nameFacts(t *symbolTable, i int) uint32 {
+	name, old := t.name(i)
+	facts := uint32(len(name)) * nameLength
+	if old {
+		facts |= nameOld
+	}
+	if name == "" || x.isMarker(name) {
+		facts |= nameMarker
+	}
+	if isFragment(name) {
+		facts |= nameFragment
+	}
+	return facts
 }
 
 func (f *File) findFuncs() []target.Func {
-	x := funcFinder{File: f, tables: f.tables(), frames: f.frameReader()}
-	symbols := x.codeSymbols()
-	frames := make([]keyed, 0, len(x.frames.Bytes)/20)
-	for at, fr := range x.frames.all() {
-		frames = append(frames, keyed{fr.Start, uint32(at)})
+	x := funcFinder{File: f, frames: f.frameReader()}
+	if f.info.TOCBias != 0 {
+		x.resolver = f.dynamicTags()[elf.DT_PPC64_GLINK]
 	}
-	frames = sortKeyed(frames)
+	var symbols, frames []keyed
+	f.together(len(x.frames.Bytes), func() { frames = x.frames.starts() }, func() {
+		x.tables = f.tables()
+		symbols = x.codeSymbols()
+	})
 
 	x.funcs = make([]target.Func, 0, max(len(symbols), len(frames))+16)
 	for len(symbols)+len(frames) > 0 {
@@ -75,14 +102,13 @@ func (f *File) findFuncs() []target.Func {
 		}
 		for ; len(frames) > 0 && frames[0].addr <= addr; frames = frames[1:] {
 			addr = frames[0].addr
-			c := cursor.At(x.frames.Bytes, uint64(frames[0].ref), f.order)
-			x.frames.read(&c, &x.frame)
+			x.frame = frameStartOf(frames[0])
 		}
 		x.names = x.names[:0]
 		for ; len(symbols) > 0 && symbols[0].addr == addr; symbols = symbols[1:] {
 			ti, i := symbolRef(symbols[0].ref).split()
-			name, old := x.tables[ti].name(i)
-			x.names = append(x.names, funcName{x.tables[ti].at(i), name, old})
+			s, facts := x.tables[ti].at(i), symbols[0].extra
+			x.names = append(x.names, funcName{s, x.tables[ti].rest(s.name)[:facts/nameLength], facts})
 		}
 		x.add(addr)
 	}
@@ -117,7 +143,7 @@ func (x *funcFinder) codeSymbols() []keyed {
 				}
 				text = section.Range()
 			}
-			keys = append(keys, keyed{addr, uint32(refTo(ti, i))})
+			keys = append(keys, keyed{addr, uint32(refTo(ti, i)), x.nameFacts(t, i)})
 		}
 	}
 	return sortKeyed(keys)
@@ -141,25 +167,27 @@ func (x *funcFinder) add(addr uint64) {
 	if !x.enter(addr) {
 		return
 	}
-	framed := x.frame.Start == addr && x.frame.cie != nil
+	framed := x.frame.Start == addr && x.frame.End != 0
 	bounds := false
-	x.names = slices.DeleteFunc(x.names, func(n funcName) bool {
-		if n.text == "" || x.isMarker(n.text) {
-			bounds = true
-			return true
-		}
+	for i := len(x.names) - 1; i >= 0; i-- {
+		n := &x.names[i]
+		marker := n.facts&nameMarker != 0
 		// A bare label may be data, unless something else shows it to be code.
-		return !n.isFunc() && !framed && (x.kind == Program || n.size == 0)
-	})
-	if len(x.names) == 0 && (!framed || addr < x.sizedEnd || x.isStub(addr)) {
+		if bounds = bounds || marker; marker || !n.isFunc() && !framed && (x.kind == Program || n.size == 0) {
+			*n, x.names = x.names[len(x.names)-1], x.names[:len(x.names)-1]
+		}
+	}
+	if len(x.names) == 0 && (!framed || addr < x.sizedEnd || x.isStub()) {
 		if bounds && addr >= x.sizedEnd {
 			x.endLast(addr)
 		}
 		return
 	}
 
-	fn := target.Func{Range: arch.Range{Start: addr, End: addr}}
-	other := x.name(&fn)
+	x.endLast(addr)
+	x.funcs = append(x.funcs, target.Func{Range: arch.Range{Start: addr, End: addr}})
+	fn := &x.funcs[len(x.funcs)-1]
+	other := x.name(fn)
 	if fn.End == addr && x.frame.Contains(addr) {
 		fn.End = x.frame.End
 	}
@@ -171,7 +199,7 @@ func (x *funcFinder) add(addr uint64) {
 		x.sizedEnd = min(max(x.sizedEnd, fn.End), limit)
 		fn.End = x.sizedEnd
 	}
-	if x.frame.Contains(addr) && x.frame.cie != nil && !x.frame.called(addr, x.order) {
+	if framed && x.frame.fragment || !framed && x.frame.Contains(addr) && !x.frames.calledAt(x.frame, addr) {
 		fn.Traits |= target.Fragment
 	}
 	if x.init {
@@ -182,8 +210,6 @@ func (x *funcFinder) add(addr uint64) {
 			fn.Local = uint8(local)
 		}
 	}
-	x.endLast(addr)
-	x.funcs = append(x.funcs, fn)
 }
 
 func (x *funcFinder) endLast(addr uint64) {
@@ -219,7 +245,7 @@ func (x *funcFinder) name(fn *target.Func) (other byte) {
 			fn.End = max(fn.End, fn.Start+min(n.size, x.section.Range().End-fn.Start))
 		}
 	}
-	if isFragment(fn.Name) || x.kind != Program && !first.isFunc() {
+	if first.facts&nameFragment != 0 || x.kind != Program && !first.isFunc() {
 		fn.Traits |= target.Fragment
 	}
 	return first.other
@@ -230,7 +256,7 @@ func (x *funcFinder) prefer(a, b funcName) int {
 	rank := func(n funcName) (r int) {
 		underscores := len(n.text) - len(strings.TrimLeft(n.text, "_"))
 		for _, worse := range []bool{
-			!n.isFunc(), n.size == 0, n.old,
+			!n.isFunc(), n.size == 0, n.facts&nameOld != 0,
 			x.kind == Program && n.bind() == elf.STB_LOCAL,
 			x.kind != Program && n.bind() == elf.STB_WEAK,
 		} {
@@ -262,19 +288,24 @@ func isFragment(name string) bool {
 	case "_start", "_dl_start_user", "__restore_rt", "__kernel_rt_sigreturn", "__kernel_sigtramp_rt64", "__vdso_rt_sigreturn":
 		return true
 	}
-	dot := strings.IndexByte(name, '.')
-	if dot < 0 {
-		return false
+	n := len(name)
+	for n > 0 && (name[n-1] == '.' || name[n-1]-'0' <= 9) {
+		n--
 	}
-	return strings.HasSuffix(strings.TrimRight(name[dot:], ".0123456789"), ".cold")
+	return strings.HasSuffix(name[:n], ".cold")
 }
 
-// isStub reports whether unnamed code is a linker's stub. Those for an ABI
-// with a TOC lie among the functions, and have frame descriptions.
-func (f *File) isStub(addr uint64) bool {
-	if f.info.TOCBias == 0 {
+// isStub reports whether a frame without a symbol is a linker's stubs. Their
+// section tells, unless the file has none, or its ABI has a TOC: those stubs lie
+// among the functions.
+func (x *funcFinder) isStub() bool {
+	if x.info.TOCBias == 0 && !x.inferred {
 		return false
 	}
-	_, ok := f.backend.Follow(f.textAt(addr).code(), addr, f.TOC())
-	return ok
+	follows := func(addr uint64) bool {
+		_, ok := x.backend.Follow(x.section.code(), addr, x.TOC())
+		return ok
+	}
+	const pltHeader = 16
+	return follows(x.frame.Start) || x.frame.Contains(x.resolver) || x.frame.fragment && x.inferred && follows(x.frame.Start+pltHeader)
 }

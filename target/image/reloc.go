@@ -143,10 +143,15 @@ type descriptorTable struct {
 // descriptor returns the function whose descriptor is at addr, if one is.
 func (f *File) descriptor(addr uint64) (arch.Callee, bool) {
 	t := f.descriptors.get(f, func() descriptorTable {
-		if s := f.Section(".opd"); s != nil {
-			return descriptorTable{s.Addr, f.Words(s.Range())}
+		s := f.Section(".opd")
+		if f.inferred && len(f.loaded) > 0 && !f.loaded[len(f.loaded)-1].Executable() {
+			s = f.loaded[len(f.loaded)-1] // they are somewhere in the data
 		}
-		return descriptorTable{}
+		if s == nil {
+			return descriptorTable{}
+		}
+		start := alignUp(s.Addr, wordSize)
+		return descriptorTable{start, f.Words(arch.Range{Start: start, End: s.Range().End})}
 	})
 	if i := (addr - t.addr) / wordSize; i+1 < uint64(len(t.words)) {
 		return arch.Callee{Addr: t.words[i], TOC: t.words[i+1]}, true
@@ -184,6 +189,14 @@ func (f *File) TOC() uint64 {
 					return s.Addr&^0xff + f.info.TOCBias
 				}
 				return s.Addr + f.info.TOCBias
+			}
+		}
+		// Without sections, the GOT is known by its first word, which is the TOC pointer.
+		for _, s := range f.loaded {
+			for addr := alignUp(s.Addr, wordSize); !s.Executable() && s.code().At(addr, wordSize) != nil; addr += wordSize {
+				if toc := addr + f.info.TOCBias; f.order.U64(s.code().From(addr)) == toc {
+					return toc
+				}
 			}
 		}
 		return 0

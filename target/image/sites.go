@@ -81,15 +81,19 @@ type siteFinder struct {
 }
 
 func (f *File) findSites() siteList {
-	x := siteFinder{File: f, funcs: f.Funcs(), query: arch.Query{Module: f.kind == Module, IsProfiler: f.profilerTest()}}
-	x.guessed = f.sizeless()
+	x := siteFinder{File: f, guessed: f.sizeless(), query: arch.Query{Module: f.kind == Module}}
+	var entries []keyed
 	var err error
+	f.together(len(f.raw), func() { x.funcs = f.Funcs() }, func() {
+		entries, err = f.tableEntries()
+		x.query.IsProfiler = f.profilerTest()
+	})
 	if s := f.Section(".text"); s != nil && s.Type == elf.SHT_NOBITS {
 		err = errors.New("holds only debug information; name the file that it belongs to")
-	} else if f.siteTables() != nil || f.Section(listSection) != nil {
-		err = x.readTables()
-	} else {
+	} else if f.siteTables() == nil && f.Section(listSection) == nil {
 		x.decodeFuncs()
+	} else if err == nil {
+		err = x.readEntries(entries)
 	}
 	if err != nil {
 		return siteList{err: &fileError{f.path, err}}
@@ -185,11 +189,7 @@ func (f *File) includeSites(funcs []target.Func) {
 	}
 }
 
-func (x *siteFinder) readTables() error {
-	entries, err := x.tableEntries()
-	if err != nil {
-		return err
-	}
+func (x *siteFinder) readEntries(entries []keyed) error {
 	x.sites = make([]target.Site, 0, len(entries))
 	funcs := x.funcs
 	for _, e := range entries {

@@ -10,6 +10,8 @@ import (
 type keyed struct {
 	addr uint64
 	ref  uint32
+	// extra is for the caller, in what would otherwise be padding.
+	extra uint32
 }
 
 // sortKeyed sorts by address, and keeps the order of equals. A radix sort over
