@@ -74,7 +74,8 @@ func Example() {
 }
 
 func FuzzDWARF(f *testing.F) {
-	f.Add(tinyDWARF())
+	info, abbrev, lists := tinyDWARF()
+	f.Add(info, abbrev, lists)
 	f.Fuzz(func(_ *testing.T, info, abbrev, lists []byte) {
 		in := must(debuginfo.Open(must(image.FromBytes(programWith(info, abbrev, lists), "input")), nil))
 		_, _ = in.Enum("x")
