@@ -13,6 +13,8 @@ import (
 
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/gdbremote"
+	"github.com/ktext/ktext/target/image"
+	"github.com/ktext/ktext/target/kernel"
 	"github.com/ktext/ktext/target/process"
 )
 
@@ -159,6 +161,14 @@ func (a *app) openTarget(f *targetFlags) (target.Target, *exec.Cmd, error) {
 }
 
 func (a *app) dial(addr, path string) (target.Target, error) {
+	file, err := image.Open(path, a.backends...)
+	if err != nil {
+		return nil, err
+	}
+	if file.Kind() == image.Kernel {
+		return kernel.DialImage(addr, file)
+	}
+	file.Close()
 	return gdbremote.Dial(addr, path, a.backends...)
 }
 

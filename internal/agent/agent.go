@@ -98,13 +98,17 @@ func Offers(s target.Space, caps target.Caps) (actions, handlers bool) {
 	if _, ok := s.(target.Host); ok {
 		return false, true
 	}
-	return !caps.Kernel, !caps.Kernel
+	_, guest := s.(target.Guest)
+	return guest || !caps.Kernel, !caps.Kernel
 }
 
 // Start returns the agent that suits a stopped space.
 func Start(s target.Space, c Config) (Agent, error) {
 	if host, ok := s.(target.Host); ok {
 		return startHosted(s, host, c), nil
+	}
+	if guest, ok := s.(target.Guest); ok {
+		return startGuest(guest, c)
 	}
 	return startShared(s, c)
 }

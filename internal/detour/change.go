@@ -198,6 +198,9 @@ func (e *Engine) Rewrite(m target.Module, windows []arch.Range, f func(*patch.Pa
 		if i < 0 {
 			return target.ErrGone
 		}
+		if err := e.checkNotHeld(windows); err != nil {
+			return err
+		}
 		s, o := e.spaces[i], e.object(m.Object)
 		lift := func(lifted bool) error {
 			for _, w := range windows {

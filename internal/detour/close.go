@@ -85,7 +85,8 @@ func (e *Engine) restore() error {
 // vacate moves the threads that it can out of our code, and reports whether
 // none is left there.
 func (s *space) vacate() bool {
-	if len(s.arenas) == 0 {
+	// A kernel waits for its tasks itself, before it uses freed memory again.
+	if len(s.arenas) == 0 || s.engine.caps.Kernel {
 		return true
 	}
 	var regs arch.Regs

@@ -42,6 +42,7 @@ type Engine struct {
 	planner  planner
 	shaper   flow.Shaper
 	trapHit  Hit
+	held     []arch.Range // by a kernel itself, as loaded
 	closed   bool
 
 	mu       sync.Mutex // guards the rest

@@ -45,6 +45,7 @@ type Hook struct {
 	slot     slot   // its latest number among handlers
 	placed   atomic.Pointer[placement]
 	missed   atomic.Uint64
+	yielded  atomic.Bool
 }
 
 // Flags adjust how a hook is placed.

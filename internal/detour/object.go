@@ -133,6 +133,9 @@ func (o *object) forbids(in *arch.Insn) error {
 	if o.scan.Exclusive(in.Addr) {
 		return errExclusive
 	}
+	if o.isHeld(in) {
+		return ErrHeld
+	}
 	if len(o.guards) == 0 {
 		return o.guardErr
 	}

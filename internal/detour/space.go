@@ -153,6 +153,9 @@ func (s *space) markUnloaded(now []target.Module) {
 func (s *space) refresh() error {
 	e := s.engine
 	now, err := s.Modules()
+	if err == nil {
+		err = s.readHeld()
+	}
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package kernel
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
 )
 
@@ -21,9 +23,11 @@ type record struct{ addr, flags uint64 }
 // claims is the text that the guest's own ftrace and kprobes have taken.
 type claims struct {
 	kprobes []arch.Range
-	// all is valid while known is set.
-	all   []arch.Range
-	known bool
+	// all is valid while known is set, and so is coming: the sites that ftrace
+	// has taken but not yet turned on.
+	coming []uint64
+	all    []arch.Range
+	known  bool
 }
 
 // records returns the records of the sites within a range, in order of address.
@@ -65,10 +69,15 @@ func (s *space) Held() ([]arch.Range, error) {
 	}
 	r := s.k.reader()
 	held := slices.Clone(c.kprobes)
+	c.coming = nil
 	for _, rec := range r.records(arch.Range{End: ^uint64(0)}) {
 		if rec.flags&(recordEnabled|recordUsers) != 0 {
-			// A site is one call, which is as long as a jump.
-			held = append(held, arch.Range{Start: rec.addr, End: rec.addr + uint64(s.k.abi.Jump.Len)})
+			if o, site := s.k.siteAt(rec.addr); o != nil {
+				held = append(held, site.Moved(o.bias).Window())
+				if rec.flags&recordEnabled == 0 {
+					c.coming = append(c.coming, rec.addr)
+				}
+			}
 		}
 	}
 	c.all, c.known = merged(held), r.err == nil
@@ -79,10 +88,9 @@ func (s *space) Held() ([]arch.Range, error) {
 // site, since a difference would shut it down, and before its kprobes copy an
 // instruction, which might be our jump.
 func (k *Kernel) watchPatching() error {
-	refresh := func(*cpu) error { return k.claimsChanged() }
 	for name, f := range map[string]func(*cpu) error{
-		"ftrace_modify_all_code":               refresh,
-		"ftrace_arch_code_modify_post_process": refresh,
+		"ftrace_modify_all_code":               k.ftraceComes,
+		"ftrace_arch_code_modify_post_process": func(*cpu) error { return k.claimsChanged() },
 		"arch_prepare_kprobe":                  k.kprobeComes,
 		// For those that were there before us.
 		"arch_arm_kprobe":        k.kprobeComes,
@@ -121,15 +129,50 @@ func (k *Kernel) kprobeComes(c *cpu) error {
 func (k *Kernel) claimsChanged() error {
 	before, known := k.claims.all, k.claims.known
 	k.claims.known = false
-	yielder, ok := k.observer.(target.Yielder)
-	if !ok {
-		return nil
-	}
 	now, err := k.space.Held()
-	if err == nil && (!known || !slices.Equal(before, now)) {
+	if yielder, ok := k.observer.(target.Yielder); ok && err == nil && (!known || !slices.Equal(before, now)) {
 		yielder.HeldChanged(k.space)
 	}
 	return err
+}
+
+// ftraceComes also turns off the sites that were written without the observer.
+func (k *Kernel) ftraceComes(*cpu) error {
+	if err := k.claimsChanged(); err != nil {
+		return err
+	}
+	batch := patch.New(k.space, k.prober).Batch()
+	for _, o := range k.objects {
+		// One long read is quicker than many short ones.
+		sites := slices.DeleteFunc(slices.Clone(k.claims.coming), func(addr uint64) bool { return !o.loaded().Contains(addr) })
+		if len(sites) == 0 {
+			continue
+		}
+		r, size := k.reader(), k.abi.Jump.Len
+		now := arch.Code{Addr: sites[0], Bytes: r.bytes(sites[0], sites[len(sites)-1]-sites[0]+uint64(size))}
+		if r.err != nil {
+			return r.err
+		}
+		for _, addr := range sites {
+			if off, found := o.Text()[0].At(addr-o.bias, size), now.At(addr, size); !bytes.Equal(found, off) {
+				batch.Replace(addr, found, off)
+			}
+		}
+	}
+	return batch.Commit()
+}
+
+// siteAt returns the site at a loaded address, as linked, and its object or nil.
+func (k *Kernel) siteAt(addr uint64) (*Object, target.Site) {
+	for _, o := range k.objects {
+		if o.loaded().Contains(addr) {
+			sites, _ := o.Sites() // Without them, it has no hooks either.
+			if i, ok := slices.BinarySearchFunc(sites, addr-o.bias, func(s target.Site, addr uint64) int { return cmp.Compare(s.Addr, addr) }); ok {
+				return o, sites[i]
+			}
+		}
+	}
+	return nil, target.Site{}
 }
 
 // merged sorts ranges and joins those that overlap.

@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
@@ -14,7 +15,11 @@ func (k *Kernel) Clock() (target.Clock, error) {
 	if k.clock.Hz == 0 {
 		return k.clock, fmt.Errorf("the guest's counter: %w", errors.ErrUnsupported)
 	}
-	return k.clock, nil
+	// The same line, through a point that is about now.
+	now := k.clock
+	now.Ticks += uint64(k.link.runTime().Seconds() * now.Hz)
+	now.Nanos = k.clock.Time(now.Ticks)
+	return now, nil
 }
 
 func (k *Kernel) readClock(e *errand) error {
@@ -53,7 +58,12 @@ func (k *Kernel) readClock(e *errand) error {
 		ticks, nanos := sample()
 		k.clock.Hz = float64(ticks-k.clock.Ticks) * 1e9 / float64(max(nanos-k.clock.Nanos, 1))
 	}
-	return errors.Join(e.err, k.space.Free(region))
+	k.link.startWatch()
+	// Only the borrowed task has been in there.
+	for _, p := range k.pools {
+		p.used = slices.DeleteFunc(p.used, func(r arch.Range) bool { return r == region.Range })
+	}
+	return e.err
 }
 
 // counterRate returns zero if the guest does not know it.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ktext/ktext/arch"
@@ -51,6 +52,9 @@ type Kernel struct {
 	claims  claims
 	closing bool
 
+	// draining is set while a pool has regions that are freed but not yet empty.
+	draining atomic.Bool
+
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -65,6 +69,11 @@ func Dial(addr, imagePath string, backends ...arch.Backend) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
+	return DialImage(addr, file)
+}
+
+// DialImage is [Dial] for an image that is open already, which it takes over.
+func DialImage(addr string, file *image.File) (*Kernel, error) {
 	k, err := newKernel(file)
 	if err == nil {
 		err = k.attach(addr)
@@ -159,6 +168,9 @@ func (k *Kernel) Image() *image.File { return k.file }
 
 // Stop implements [target.Target].
 func (k *Kernel) Stop(f func(spaces []target.Space) error) error {
+	if err := k.recycle(); err != nil && !errors.Is(err, target.ErrGone) {
+		return err
+	}
 	outermost := k.turn.Take()
 	defer k.turn.Give()
 	if k.link.hold() != nil {

@@ -84,17 +84,16 @@ func (s session) layout(t *testing.T) {
 	}
 	sites, err := m.Object.Sites()
 	check(t, err)
-	if want := number(t, s.g, "grep -vc __ftrace_invalid /sys/kernel/tracing/available_filter_functions", 10); uint64(len(sites)) != want {
-		have := map[string]bool{}
-		for _, s := range sites {
-			have[m.Object.Funcs()[target.FuncAt(m.Object.Funcs(), s.Addr)].Name] = true
-		}
-		for _, f := range strings.Fields(s.g.Run("grep -v __ftrace_inv /sys/kernel/tracing/available_filter_functions")) {
-			if !have[f] {
-				t.Log("X", f)
-			}
-		}
-		t.Errorf("%d sites, and the kernel has %d", len(sites), want)
+	inFile, err := k.Image().Sites()
+	check(t, err)
+	inFile = slices.DeleteFunc(slices.Clone(inFile), func(s target.Site) bool { return !m.Contains(s.Addr + m.Bias) })
+	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr }) {
+		t.Errorf("%d sites, and the image has %d", len(sites), len(inFile))
+	}
+	// On ppc64, Linux also lists the sites of weak functions that were overridden.
+	listed := int(number(t, s.g, "grep -vc __ftrace_invalid /sys/kernel/tracing/available_filter_functions", 10))
+	if extra := listed - len(sites); extra < 0 || extra > 0 && (s.build.Arch != "ppc64el" || extra > listed/100) {
+		t.Errorf("%d sites, and the kernel lists %d", len(sites), listed)
 	}
 
 	t0 = time.Now()

@@ -30,6 +30,9 @@ type link struct {
 	err         error
 	breaks      map[uint64]int
 	view        view
+	// ran is how long the guest had run when it was resumed.
+	ran     time.Duration
+	resumed time.Time
 }
 
 func newLink(k *Kernel, client *rsp.Client) (l *link, err error) {
@@ -80,7 +83,7 @@ func (l *link) release() {
 		l.end(err)
 		return
 	}
-	l.running = true
+	l.running, l.resumed = true, time.Now()
 	l.changed.Broadcast()
 }
 
@@ -107,6 +110,23 @@ func (l *link) failure() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.err
+}
+
+// startWatch makes runTime count from now. The guest is held.
+func (l *link) startWatch() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ran = 0
+}
+
+// runTime returns for how long the guest's clocks have run.
+func (l *link) runTime() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running {
+		return l.ran + time.Since(l.resumed)
+	}
+	return l.ran
 }
 
 // use calls f with the lock, for a caller that holds the guest.
@@ -172,6 +192,7 @@ func (l *link) next() (*cpu, bool) {
 			return nil, false
 		}
 		l.running, l.interrupted = false, false
+		l.ran, l.resumed = l.ran+time.Since(l.resumed), time.Now()
 		l.changed.Broadcast()
 		// Any other stop that we did not ask for is the user's, by the
 		// emulator's monitor. The guest goes on when we next let go of it.

@@ -124,6 +124,8 @@ func arm64Addresses(code arch.Code) (found []uint64) {
 		case w&0x9f000000 == 0x90000000: // adrp
 			pages := int64(int32(w<<8)>>13)<<2 | int64(w>>29&3)
 			known[rd] = (code.Addr+uint64(i))&^0xfff + uint64(pages<<12)
+		case w&0xffe0ffe0 == 0xaa0003e0 && known[w>>16&31] != 0: // mov
+			known[rd] = known[w>>16&31]
 		case !ok:
 		case w&0xffc00000 == 0x91000000: // add (immediate)
 			known[rd] = base + uint64(w>>10&0xfff)

@@ -35,6 +35,8 @@ type pool struct {
 	// fresh on is zero.
 	used  []arch.Range
 	fresh uint64
+	// draining is those of them that have been freed.
+	draining []arch.Range
 	// promised is how much of it modules are counting on.
 	promised uint64
 }
@@ -79,16 +81,6 @@ func (p *pool) take(size uint64, within arch.Range) (arch.Range, bool) {
 	}
 	p.used = slices.Insert(p.used, i, region)
 	return region, true
-}
-
-func (s *space) Free(r target.Region) error {
-	for _, p := range s.k.pools {
-		if i := slices.Index(p.used, r.Range); i >= 0 {
-			p.used = slices.Delete(p.used, i, i+1)
-			return nil
-		}
-	}
-	return fmt.Errorf("%#x was not borrowed from the guest", r.Start)
 }
 
 // reserve borrows the data pool, and code pools for what is loaded.
@@ -198,32 +190,4 @@ func (k *Kernel) findSlack() error {
 		k.pools = append(k.pools, &pool{Range: arch.Range{Start: start + k.slide, End: end + k.slide}, executable: true, slack: true})
 	}
 	return r.err
-}
-
-// giveBack returns the pools once no task can be inside: each has slept, run a
-// program or been idle since the last jump went, as Linux waits for its own trampolines.
-func (k *Kernel) giveBack(e *errand) error {
-	if k.ran() {
-		e.call(e.function("synchronize_rcu_tasks_rude", "synchronize_rcu"))
-		if preempted := k.symbol("synchronize_rcu_tasks"); preempted != 0 {
-			e.call(preempted)
-		}
-	}
-	for len(k.pools) > 0 && e.err == nil {
-		p := k.pools[0]
-		k.pools = k.pools[1:]
-		switch {
-		case p.slack && p.fresh != 0:
-			e.fail(k.space.Write(p.Start, make([]byte, p.fresh-p.Start)))
-		case p.slack:
-		default:
-			e.call(e.function("vfree"), p.Start)
-		}
-	}
-	return e.err
-}
-
-// ran reports whether any pool was ever used for code.
-func (k *Kernel) ran() bool {
-	return slices.ContainsFunc(k.pools, func(p *pool) bool { return p.executable && p.fresh != 0 })
 }

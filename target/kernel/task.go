@@ -83,23 +83,32 @@ func (k *Kernel) initTask() (uint64, error) {
 
 // Parked searches the stacks on which an interrupt or preemption may have
 // saved a program counter: those of the CPUs, and of the tasks that could run.
-func (s *space) Parked(visit func(addr uint64)) bool {
-	k, r := s.k, s.k.reader()
+func (s *space) Parked(visit func(addr uint64)) bool { return s.k.searchTasks(false, visit) }
+
+// searchTasks visits what the CPUs and the stacks of tasks hold.
+func (k *Kernel) searchTasks(sleepers bool, visit func(addr uint64)) (complete bool) {
+	r := k.reader()
 	for _, c := range k.link.cpus {
 		var regs arch.Regs
 		r.fail(c.Regs(&regs))
+		for _, value := range regs {
+			if sleepers {
+				visit(value)
+			}
+		}
 		if sp := regs[k.abi.SP]; isKernel(sp) {
 			k.searchStack(sp, visit)
-			// It may be on an interrupt's stack, having left its task's.
-			task, err := c.Pointer()
-			r.fail(err)
-			if base := r.get(task, "task_struct.stack"); sp-base >= maxStack {
-				k.searchStack(base, visit)
+			// It may be on an interrupt's stack, having left its task's. If it
+			// does not know its task yet, it has only just come from a program.
+			if task, err := c.Pointer(); err == nil {
+				if base := r.get(task, "task_struct.stack"); sp-base >= maxStack {
+					k.searchStack(base, visit)
+				}
 			}
 		}
 	}
 	for _, task := range r.tasks() {
-		if r.get(task, "task_struct.on_rq") != 0 && r.get(task, "task_struct.on_cpu") == 0 {
+		if (sleepers || r.get(task, "task_struct.on_rq") != 0) && r.get(task, "task_struct.on_cpu") == 0 {
 			k.searchStack(r.get(task, k.machine.savedSP), visit)
 		}
 	}
