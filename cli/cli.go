@@ -81,6 +81,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.stderr)
 	root.AddCommand(
 		a.traceCommand(),
+		a.probeCommand(),
 		a.sitesCommand(),
 		a.patchCommand(),
 		a.reportCommand(),

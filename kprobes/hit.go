@@ -3,6 +3,9 @@ package kprobes
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
+	"os"
+	"strings"
 	"sync"
 
 	"github.com/ktext/ktext/arch"
@@ -25,6 +28,29 @@ func (h Hit) PID() int { return h.raw.Space.PID() }
 
 // TID returns the thread, or in a kernel the CPU.
 func (h Hit) TID() int { return h.raw.TID }
+
+// IDs returns the process and thread, which in a kernel are the current task's.
+func (h Hit) IDs() (pid, tid int) {
+	if _, ok := h.raw.Space.(target.Guest); ok {
+		task := h.Task()
+		return task.PID, task.TID
+	}
+	return h.PID(), h.TID()
+}
+
+// Task is IDs and the command name, which is empty if it cannot be found.
+func (h Hit) Task() target.Task {
+	if guest, ok := h.raw.Space.(target.Guest); ok {
+		task, _ := guest.Current(h.TID())
+		return task
+	}
+	task := target.Task{PID: h.PID(), TID: h.TID()}
+	if h.c.local {
+		comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/comm", task.PID, task.TID))
+		task.Comm = strings.TrimSuffix(string(comm), "\n")
+	}
+	return task
+}
 
 // Bias returns what the probed module's addresses are loaded above.
 func (h Hit) Bias() uint64 { return h.raw.Bias }

@@ -175,6 +175,13 @@ func (p *point) hooksAt(o target.Object, addr uint64) ([]*detour.Hook, error) {
 	if slices.Contains(p.spots, at) {
 		return nil, nil
 	}
+	if list, ok := o.(target.Blacklister); ok {
+		if listed, err := list.Blacklisted(at.addr); err != nil {
+			return nil, err
+		} else if listed {
+			return nil, invalid("the address is on the kernel's kprobe blacklist")
+		}
+	}
 	p.spots = append(p.spots, at)
 	return p.hook(at)
 }

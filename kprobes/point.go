@@ -146,7 +146,9 @@ func (p pointer) prepare(*Session) (*point, error) { return p.point, nil }
 // Count is the figures of one point.
 type Count struct {
 	Hits, Missed uint64
-	Mode         Mode
+	// Mode and Why are what [Probe.Mode] returns.
+	Mode Mode
+	Why  error
 }
 
 // Counts returns the figures of points of one session, in one stop of the target.
@@ -164,7 +166,7 @@ func Counts(points ...Point) []Count {
 		for i, p := range points {
 			hooks = append(hooks, p.state().hooks...)
 			ends[i] = len(hooks)
-			counts[i].Mode, _ = p.state().mode()
+			counts[i].Mode, counts[i].Why = p.state().mode()
 		}
 		return nil
 	}

@@ -17,33 +17,54 @@ type Event struct {
 	Values []uint64
 }
 
+// clock is a target's clock, and when it was read.
+type clock struct {
+	target.Clock
+	read time.Time
+}
+
+func (c clock) now() int64 { return c.Nanos + int64(time.Since(c.read)) }
+
+func (s *Session) readClock() (c clock, err error) {
+	// Without actions there are no readings to convert, and any epoch will do.
+	if s.engine.RunsActions() {
+		c.Clock, err = s.target.Clock()
+	}
+	c.read = time.Now()
+	return c, err
+}
+
+// Clock returns a function with which handlers tell the time as [Event] does.
+func (s *Session) Clock() (now func() int64, err error) {
+	var c clock
+	err = s.engine.Do(func() error {
+		c, err = s.clock()
+		return err
+	})
+	return c.now, err
+}
+
 // recorder takes the records of a session's probes, from the target's buffers
 // or from handlers.
 type recorder struct {
 	mu     sync.Mutex
-	clock  target.Clock
-	epoch  time.Time // when the clock was read
-	probes []*Probe  // by tag
+	clock  clock
+	probes []*Probe // by tag
 	values [maxValues]uint64
 }
 
 // add returns the tag for a probe's records.
 func (r *recorder) add(s *Session, p *Probe) (tag uint32, err error) {
-	clock, epoch := r.clock, r.epoch
-	if epoch.IsZero() && s.engine.RunsActions() {
-		if clock, err = s.target.Clock(); err != nil {
-			return 0, err
-		}
-	}
-	if epoch.IsZero() {
-		epoch = time.Now()
+	clock, err := s.clock()
+	if err != nil {
+		return 0, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.probes) > detour.MaxTag {
 		return 0, invalid("a session has had more than %d recording probes", detour.MaxTag)
 	}
-	r.clock, r.epoch, r.probes = clock, epoch, append(r.probes, p)
+	r.clock, r.probes = clock, append(r.probes, p)
 	return uint32(len(r.probes) - 1), nil
 }
 
@@ -66,7 +87,7 @@ func (r *recorder) recordNow(h Hit, values []detour.Value, record func(Event)) {
 	for i, v := range values {
 		r.values[i] = h.eval(v)
 	}
-	record(Event{r.clock.Nanos + int64(time.Since(r.epoch)), h.PID(), h.TID(), r.values[:len(values)]})
+	record(Event{r.clock.now(), h.PID(), h.TID(), r.values[:len(values)]})
 }
 
 func (*recorder) Marks(detour.ThreadID, []detour.Event) {}

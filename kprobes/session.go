@@ -20,6 +20,7 @@ type Session struct {
 	abi     *arch.ABI
 	unwatch func()
 	close   func() error
+	clock   func() (clock, error)
 
 	// The rest is only touched while the target is stopped.
 	points      []*point // in order of registration
@@ -39,13 +40,16 @@ func New(t target.Target) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{target: t, engine: engine, abi: t.Backend().(arch.Prober).ABI(), data: map[int]*dataPool{}}
-	s.c, s.golang = conventions(t.Backend().(arch.Prober))
-	s.close = sync.OnceValue(s.release)
+	s.c, s.golang = conventions(t)
+	s.close, s.clock = sync.OnceValue(s.release), sync.OnceValues(s.readClock)
 	if s.unwatch, err = engine.Watch(s.moduleChanged); err != nil {
 		return nil, errors.Join(err, engine.Release())
 	}
 	return s, nil
 }
+
+// Target returns the session's target.
+func (s *Session) Target() target.Target { return s.target }
 
 // Point is a *[Probe], *[ReturnProbe] or *[Redirect].
 type Point interface {

@@ -90,11 +90,14 @@ type convention struct {
 	pushed uint64
 	// moves is set if stacks move, as Go's do.
 	moves bool
+	// local is set if the target's threads are this machine's.
+	local bool
 }
 
-func conventions(p arch.Prober) (c, golang convention) {
+func conventions(t target.Target) (c, golang convention) {
+	p := t.Backend().(arch.Prober)
 	abi := p.ABI()
-	c = convention{abi: abi, order: p.Info().ByteOrder, args: abi.Args, result: abi.Result}
+	c = convention{abi: abi, order: p.Info().ByteOrder, args: abi.Args, result: abi.Result, local: t.Caps().Follows}
 	if abi.Link == arch.NoReg {
 		c.pushed = 8
 	}
