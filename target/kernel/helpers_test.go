@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ktext/ktext/internal/testkernel"
+	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/kernel"
 )
@@ -75,4 +76,19 @@ func healthy(t testing.TB, g *testkernel.Guest) {
 	if number(t, g, trace, 10) == 0 {
 		t.Error("the kernel's own ftrace no longer works")
 	}
+}
+
+// load repeats a command on both CPUs until its result is called.
+func (s session) load(command string) (stop func()) {
+	s.g.Run("rm -f /tmp/pids; for cpu in 1 2; do taskset $cpu sh -c 'while :; do " + command + "; done' & echo $! >>/tmp/pids; done")
+	return func() { s.g.Run("kill $(cat /tmp/pids)") }
+}
+
+func probe(t testing.TB, k *kernel.Kernel, points ...kprobes.Point) *kprobes.Session {
+	t.Helper()
+	session, err := kprobes.New(k)
+	check(t, err)
+	t.Cleanup(func() { check(t, session.Close()); check(t, session.Err()) })
+	check(t, session.Register(points...))
+	return session
 }

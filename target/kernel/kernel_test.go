@@ -12,6 +12,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/testkernel"
+	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/kernel"
 )
@@ -21,12 +22,10 @@ type observer struct {
 	target.Observer
 	trap    func(target.Thread, uint64) bool
 	modules func(target.Space)
-	ended   func(target.Space)
 }
 
 func (o *observer) Trap(t target.Thread, addr uint64) bool { return o.trap(t, addr) }
 func (o *observer) ModulesChanged(s target.Space)          { o.modules(s) }
-func (o *observer) SpaceEnded(s target.Space)              { o.ended(s) }
 func (*observer) Closing() error                           { return nil }
 
 // session is a guest that several subtests share.
@@ -36,9 +35,13 @@ type session struct {
 	image string
 }
 
-func TestTarget(t *testing.T) {
+func boot(t testing.TB, build testkernel.Kernel) session {
+	return session{build, build.Boot(t, testkernel.Options{GDB: true, Script: "dmesg -c >/dev/null", Timeout: 30 * time.Second}), imageFor(t, build)}
+}
+
+func TestKernel(t *testing.T) {
 	testkernel.Each(t, func(t *testing.T, build testkernel.Kernel) {
-		s := session{build, build.Boot(t, testkernel.Options{GDB: true, Script: "dmesg -c >/dev/null", Timeout: 25 * time.Second}), imageFor(t, build)}
+		s := boot(t, build)
 		for _, test := range []struct {
 			name string
 			run  func(session, *testing.T)
@@ -48,12 +51,21 @@ func TestTarget(t *testing.T) {
 			{"Traps", session.traps},
 			{"Modules", session.modules},
 			{"Memory", session.memory},
+			{"CountsEqualLinux", session.countsEqualLinux},
+			{"Modes", session.modes},
+			{"EverySite", session.everySite},
+			{"HandBack", session.handBack},
+			{"ModuleSites", session.moduleSites},
+			{"Redirect", session.redirect},
 			{"PowerOff", session.powerOff},
 		} {
-			t.Run(test.name, func(t *testing.T) {
+			// A failure may have left the guest in any state.
+			if !t.Run(test.name, func(t *testing.T) {
 				s.g.For(t)
 				test.run(s, t)
-			})
+			}) {
+				return
+			}
 		}
 	})
 }
@@ -74,11 +86,8 @@ func (s session) wrongImage(t *testing.T) {
 }
 
 func (s session) layout(t *testing.T) {
-	t0 := time.Now()
 	k := dial(t, s.g, s.image)
-	t.Log("dial", time.Since(t0))
 	m := modules(t, k)[0]
-	t.Log("modules", time.Since(t0))
 	if got, want := m.Object.Lookup("vfs_read")[0].Addr+m.Bias, number(t, s.g, "grep -m1 ' vfs_read$' /proc/kallsyms", 16); got != want {
 		t.Errorf("vfs_read is at %#x, not %#x", want, got)
 	}
@@ -96,14 +105,12 @@ func (s session) layout(t *testing.T) {
 		t.Errorf("%d sites, and the kernel lists %d", len(sites), listed)
 	}
 
-	t0 = time.Now()
 	guards, err := m.Object.(target.Guarded).Guards()
 	check(t, err)
 	reasons := map[string]int{}
 	for _, g := range guards {
 		reasons[g.Reason]++
 	}
-	t.Log("guards", time.Since(t0), reasons)
 	for _, reason := range []string{"a jump label", "an instruction of the exception table", "a BUG or WARN site", "the kernel's kprobe blacklist"} {
 		if reasons[reason] < 20 {
 			t.Errorf("%d guards for %s", reasons[reason], reason)
@@ -157,8 +164,7 @@ func (s session) traps(t *testing.T) {
 
 func (s session) modules(t *testing.T) {
 	// CPUs that run programs hide the kernel from the stub.
-	s.g.Run("for i in 1 2; do (while [ ! -e /tmp/stop ]; do i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done; done) & done")
-	defer s.g.Run("touch /tmp/stop")
+	defer s.load("i=$((i+1))")()
 	k := dial(t, s.g, s.image)
 	changes := make(chan []target.Module, 10)
 	k.Observe(&observer{modules: func(s target.Space) {
@@ -238,9 +244,7 @@ func (s session) memory(t *testing.T) {
 	if s.g.Run(large) == before {
 		t.Error("nothing was borrowed")
 	}
-	t0 := time.Now()
 	check(t, k.Close())
-	t.Log("close", time.Since(t0))
 	if after := s.g.Run(large); after != before {
 		t.Errorf("vmalloc had:\n%sand has:\n%s", before, after)
 	}
@@ -249,12 +253,11 @@ func (s session) memory(t *testing.T) {
 
 func (s session) powerOff(t *testing.T) {
 	k := dial(t, s.g, s.image)
-	read := errors.New("the end was not reported")
-	k.Observe(&observer{ended: func(s target.Space) {
-		list, _ := s.Modules()
-		read = s.Read(list[0].Start, make([]byte, 8))
-	}})
+	p := &kprobes.Probe{Symbol: "kernel_power_off"}
+	probe(t, k, p)
 	s.g.Send("poweroff -f")
 	<-k.Done()
-	check(t, read)
+	if p.Hits() != 1 {
+		t.Errorf("%d hits just before the end, want 1", p.Hits())
+	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
+	"github.com/ktext/ktext/target/debuginfo"
 	"github.com/ktext/ktext/target/image"
 )
 
@@ -81,6 +82,9 @@ func (o *Object) Name() string { return o.name }
 
 // Image returns the kernel's file, whose types are also the base of a module's.
 func (o *Object) Image() *image.File { return o.k.file }
+
+// KernelInfo returns the debug information of [Object.Image].
+func (o *Object) KernelInfo() *debuginfo.Info { return o.k.types.info }
 
 // IsModule reports whether the object is a module, and not vmlinux.
 func (o *Object) IsModule() bool { return o.module != 0 }
