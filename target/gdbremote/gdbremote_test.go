@@ -56,8 +56,7 @@ func emulate(t *testing.T, c testenv.Toolchain, path string, args ...string) *gu
 	g.in, g.out = get(g.cmd.StdinPipe()), bufio.NewReader(get(g.cmd.StdoutPipe()))
 	sure(g.cmd.Start())
 	t.Cleanup(func() {
-		g.cmd.Process.Kill()
-		g.cmd.Wait()
+		_, _ = g.cmd.Process.Kill(), g.cmd.Wait()
 		if g.Program != nil {
 			g.Close()
 		}
@@ -114,7 +113,7 @@ func (g *guest) ready() *guest {
 // finish runs the program to its end.
 func (g *guest) finish() syscall.WaitStatus {
 	g.t.Helper()
-	g.Resume()
+	_ = g.Resume() // it may have ended
 	g.in.Close()
 	status, err := g.Wait()
 	if err != nil {
@@ -335,8 +334,8 @@ func TestPeerThatIsNoStub(t *testing.T) {
 		l := get(net.Listen("tcp", "127.0.0.1:0"))
 		go func() {
 			if conn, err := l.Accept(); err == nil {
-				conn.Read(make([]byte, 1024))
-				conn.Write([]byte(reply))
+				_, _ = conn.Read(make([]byte, 1024))
+				_, _ = conn.Write([]byte(reply))
 				conn.Close()
 			}
 		}()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,33 +15,79 @@ import (
 	"github.com/ktext/ktext/internal/procfs"
 )
 
-// collect waits for one report and notes it, unless a signal comes first. It
-// reports false if there is nothing to wait for.
-func (p *tracer) collect() bool {
+// listen collects what comes while the program runs. It reports false if there
+// is nothing to wait for.
+func (p *tracer) listen() bool {
+	if p.err != nil {
+		return false
+	}
+	// The kernel always reports threads in the same order, so two busy ones
+	// would starve the rest. Now and then all that are ready get their turn.
+	const fairness = 32
+	if p.reports++; p.reports%fairness == 0 && p.collect(unix.WNOHANG) == noted {
+		for p.collect(unix.WNOHANG) == noted {
+			continue
+		}
+		return true
+	}
+	// Being woken on another core costs more than the rest of a trap.
+	const spin = 50 * time.Microsecond
+	if p.eager {
+		p.eager = false
+		for start := time.Now(); time.Since(start) < spin; {
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // in case the thread shares our core
+			if p.collect(unix.WNOHANG) == noted {
+				return true
+			}
+		}
+	}
+	return p.collect(0) != noTracees
+}
+
+// collectWhile collects until more reports false, or nothing is left to wait for.
+func (p *tracer) collectWhile(more func() bool) {
+	for more() {
+		if p.collect(0) == noTracees {
+			return
+		}
+	}
+}
+
+// outcome is what came of collect.
+type outcome uint8
+
+const (
+	noted  outcome = iota
+	notYet         // a signal came first, or with WNOHANG, nothing was ready
+	noTracees
+)
+
+// collect waits for one report and notes it.
+func (p *tracer) collect(flags int) outcome {
 	// Taking the report of a signal makes the kernel forget that signal if we
 	// die. So a report is only taken if its thread has to stay stopped.
 	if t := p.peeked; t != nil {
 		p.peeked = nil
 		if st, err := waitSurely(t.tid, onlyTracees|unix.WNOHANG); err == nil && st.tid != 0 && (st.dead || st.event != 0) {
 			p.note(st) // it has been killed since
-			return true
+			return noted
 		}
 	}
-	st, err := waitid(0, onlyTracees|unix.WNOWAIT)
-	if err != nil {
-		if errors.Is(err, unix.EINTR) {
-			return true
-		}
+	st, err := waitid(0, onlyTracees|unix.WNOWAIT|flags)
+	switch {
+	case errors.Is(err, unix.EINTR), err == nil && st.tid == 0:
+		return notYet
+	case err != nil:
 		p.lose(err)
-		return false
+		return noTracees
 	}
 	if t := p.threads[st.tid]; t != nil && !st.dead && st.event == 0 && st.signal != syscallStop {
 		p.peeked = t
 	} else if st, err = waitSurely(st.tid, onlyTracees|unix.WNOHANG); err != nil || st.tid == 0 {
-		return true
+		return notYet
 	}
 	p.note(st)
-	return true
+	return noted
 }
 
 // lose gives up on threads whose reports will never come.

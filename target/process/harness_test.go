@@ -91,7 +91,7 @@ func prepare(t testing.TB, begin func(*run), path string, args ...string) *run {
 	r.cmd.Stdin, r.cmd.Stdout, r.cmd.Stderr = inR, outW, os.Stderr
 	t.Cleanup(func() {
 		if r.cmd.Process != nil {
-			r.cmd.Process.Kill()
+			_ = r.cmd.Process.Kill()
 		}
 		if r.Process != nil {
 			r.Close()

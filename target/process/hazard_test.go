@@ -99,7 +99,7 @@ func TestProgramSurvivesOurDeath(t *testing.T) {
 				tracer := start(t, get(os.Executable()), "borrower", strconv.Itoa(r.cmd.Process.Pid)).expect("ready")
 				time.Sleep(time.Duration(random.IntN(5000)) * time.Microsecond)
 				must(t, tracer.cmd.Process.Kill())
-				tracer.cmd.Wait()
+				_ = tracer.cmd.Wait()
 			}
 			r.finishUntraced()
 		}

@@ -17,8 +17,7 @@ import (
 // await waits until t, which is running, has stopped. Other threads' reports
 // are noted meanwhile: t's death may be reported only after theirs.
 func (t *thread) await() error {
-	for t.running && t.p.collect() {
-	}
+	t.p.collectWhile(func() bool { return t.running })
 	if t.gone {
 		return target.ErrGone
 	}

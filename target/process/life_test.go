@@ -276,6 +276,27 @@ func TestTrapsRaceWithRemovalAndDetach(t *testing.T) {
 	r.finishUntraced()
 }
 
+func TestNoThreadStarves(t *testing.T) {
+	r := start(t, subject(t, "subject"), "spin", "8").expect("ready").attach()
+	o, seen := observe(r.Process), map[int]bool{}
+	r.stop(func(target.Space) {
+		o.onTrap = func(th target.Thread) {
+			time.Sleep(50 * time.Microsecond) // long enough for the last thread to be back
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			seen[th.ID()] = true
+		}
+	})
+	eventually(t, "every thread has had a turn", func() bool {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if len(seen) < 8 && o.hits > 1000 {
+			t.Fatalf("only %d threads had a turn in %d traps", len(seen), o.hits)
+		}
+		return len(seen) == 8
+	})
+}
+
 func TestStopFromInsideTheObserver(t *testing.T) {
 	r := launch(t, "threads", "10")
 	o := observe(r.Process)
@@ -310,7 +331,7 @@ func TestDeathAtAnyMoment(t *testing.T) {
 		r := launchPath(t, path, [][]string{{"spin", "2"}, {"threads", "100000"}}[i%2]...)
 		observe(r.Process)
 		must(t, r.Resume())
-		time.AfterFunc(time.Duration(random.IntN(5000))*time.Microsecond, func() { syscall.Kill(r.PID(), syscall.SIGKILL) })
+		time.AfterFunc(time.Duration(random.IntN(5000))*time.Microsecond, func() { _ = r.cmd.Process.Kill() })
 		for alive := true; alive; {
 			err := r.Stop(func(spaces []target.Space) error {
 				if alive = len(spaces) > 0; !alive {

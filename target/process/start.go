@@ -68,8 +68,7 @@ func launch(cmd *exec.Cmd, backends []arch.Backend) (*Process, error) {
 		}
 		ended := p.ended
 		_ = cmd.Process.Kill() // it may have ended by itself
-		for !p.ended && p.collect() {
-		}
+		p.collectWhile(func() bool { return !p.ended })
 		_, _ = cmd.Wait(), cmd.Process.Release() // only to free what cmd holds
 		if ended {
 			return fmt.Errorf("%s ended before its libraries were loaded (%s); see that it runs untraced", cmd.Path, describe(p.status))
@@ -121,8 +120,7 @@ func (p *tracer) adopt() error {
 	if err == nil {
 		p.spaces = append(p.spaces, t.space)
 	}
-	for t.gone && !p.ended && p.collect() {
-	}
+	p.collectWhile(func() bool { return t.gone && !p.ended })
 	return err
 }
 

@@ -217,6 +217,7 @@ func (t *thread) deliver() {
 		info := t.info
 		t.signal = 0
 		if t.p.observer.Trap(t, addr) || t.gone {
+			t.p.eager = true
 			return
 		}
 		t.signal, t.info = unix.SIGTRAP, info

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/hostclock"
 	"github.com/ktext/ktext/internal/inject"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/image"
@@ -56,6 +57,8 @@ type tracer struct {
 	held       bool           // the program waits for Resume
 	leaderless bool           // the first process had lost its leader before we came
 	former     []int          // our threads that made earlier tries, and may not have ended yet
+	reports    uint           // how many times listen has been called
+	eager      bool           // the last signal was a trap of ours, so the next may come soon
 	closed     bool
 	files      map[fileID]*image.File
 }
@@ -71,7 +74,7 @@ func newTracer(cmd *exec.Cmd, backends []arch.Backend, begin func(*tracer) error
 		backend: backend, abi: backend.ABI(), cmd: cmd, done: make(chan struct{}), observer: inject.OrNobody(nil),
 		threads: map[int]*thread{}, early: map[int]status{}, files: map[fileID]*image.File{},
 	}
-	firstSample()
+	hostclock.Start()
 	began := make(chan error)
 	goLocked(func() (reusable bool) {
 		p.door.open()
@@ -123,9 +126,7 @@ func (p *tracer) serve() {
 		if p.ended || p.letGo || p.err != nil {
 			p.finish()
 		}
-		p.door.serve(func() bool {
-			return p.err == nil && p.collect()
-		})
+		p.door.serve(p.listen)
 	}
 }
 
@@ -170,8 +171,7 @@ func (p *tracer) halt() {
 		}
 	}
 	for again := true; again; {
-		for p.running > 0 && p.collect() {
-		}
+		p.collectWhile(func() bool { return p.running > 0 })
 		again = false
 		for _, t := range p.stopped {
 			again = t.takeBackTrap() || again
@@ -222,6 +222,8 @@ func (p *tracer) start() error {
 	return nil
 }
 
+func clock() (target.Clock, error) { return hostclock.Read() }
+
 func (p *tracer) failure() error {
 	if !p.finished() {
 		return nil
@@ -260,8 +262,7 @@ func (p *tracer) detach() {
 	}
 	// A thread that is dying cannot be detached, and its process could not be
 	// reaped while we have it. Only a leader may stay that way for long.
-	for p.anyDying() && p.collect() {
-	}
+	p.collectWhile(func() bool { return p.anyDying() })
 	for tid := range p.early {
 		_ = ptrace(unix.PTRACE_DETACH, tid, 0, 0) // fails only if it has died
 	}
