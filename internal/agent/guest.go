@@ -16,9 +16,9 @@ const (
 	mostPoll  = 16 * time.Millisecond
 )
 
-// idleTID + n stands for the idle task of CPU n, since Linux gives them all the
+// IdleTID + n stands for the idle task of CPU n, since Linux gives them all the
 // ID 0. It is above every real one.
-const idleTID = 1 << 22
+const IdleTID = 1 << 22
 
 // guest is the agent of a kernel, whose memory we can only copy.
 type guest struct {
@@ -52,7 +52,7 @@ func startGuest(s target.Guest, c Config) (Agent, error) {
 		return nil, err
 	}
 	for i := range a.cpus {
-		a.cpus[i] = guestCPU{block: a.region.Start + uint64(i)<<cpuShift, task: ThreadID{TID: idleTID + i}}
+		a.cpus[i] = guestCPU{block: a.region.Start + uint64(i)<<cpuShift, task: ThreadID{TID: IdleTID + i}}
 	}
 	go a.poll()
 	return a, nil
@@ -188,7 +188,7 @@ func (c *guestCPU) peek(number int) (ticks uint64, ok bool) {
 		if entry[1]&taskSwitch == 0 {
 			return entry[0], true
 		}
-		c.task = ThreadID{PID: int(entry[0] >> 32), TID: cmp.Or(int(uint32(entry[0])), idleTID+number)}
+		c.task = ThreadID{PID: int(entry[0] >> 32), TID: cmp.Or(int(uint32(entry[0])), IdleTID+number)}
 	}
 	c.head = c.tail
 	return 0, false

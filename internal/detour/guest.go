@@ -7,11 +7,15 @@ import (
 	"sort"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/agent"
 	"github.com/ktext/ktext/target"
 )
 
 // ErrHeld is why a hook cannot stand where a kernel has put a tracer of its own.
 var ErrHeld = errors.New("the guest's own ftrace or kprobes hold this place")
+
+// IdleTID + n is the thread of the events of the idle task of a kernel's CPU n.
+const IdleTID = agent.IdleTID
 
 var _ target.Yielder = observer{}
 

@@ -69,8 +69,7 @@ func (s session) countsEqualLinux(t *testing.T) {
 	}
 	s.g.Run("")
 
-	blacklisted := strings.Fields(s.g.Run("grep -m1 -E 'kprobe_(ftrace|breakpoint)_handler$' /sys/kernel/debug/kprobes/blacklist"))[1]
-	for _, name := range []string{blacklisted, "notify_die"} {
+	for _, name := range []string{"get_kprobe", "notify_die"} {
 		if err := session.Register(&kprobes.Probe{Symbol: name}); err == nil || !strings.Contains(err.Error(), "blacklist") {
 			t.Errorf("a probe on %s: %v", name, err)
 		}
@@ -183,7 +182,7 @@ func (s session) handBack(t *testing.T) {
 	const on, off = tracing + "echo %s >set_ftrace_filter; echo function >current_tracer", tracing + "echo nop >current_tracer; echo >set_ftrace_filter"
 	s.g.Run(fmt.Sprintf(on, "write_null"))
 	k := dial(t, s.g, s.image)
-	taken, kept := &kprobes.Probe{Symbol: "read_zero"}, &kprobes.Probe{Symbol: "open_port"}
+	taken, kept := &kprobes.Probe{Symbol: "read_zero"}, &kprobes.Probe{Symbol: "mmap_zero"}
 	session := probe(t, k, taken, kept)
 	late := &kprobes.Probe{Symbol: "write_null"}
 	if err := session.Register(late); !errors.Is(err, detour.ErrHeld) {
