@@ -21,13 +21,13 @@ type hosted struct {
 
 func startHosted(s target.Space, host target.Host, c Config) *hosted {
 	h := &hosted{Config: c}
-	pid := s.PID()
+	pid, abi := s.PID(), c.Emitter.ABI()
 	calls := sync.Pool{New: func() any { return c.NewCall() }}
 	h.upcall = host.Upcall(func(frame unsafe.Pointer, nested bool) {
 		box := memory{bytes: unsafe.Slice((*byte)(frame), mailboxSize)}
 		call := calls.Get().(*Call)
 		call.Space, call.TID, call.Nested = s, pid, nested
-		*box.word32(mailState) = h.answer(box, call)
+		*box.word32(mailState) = answer(box, abi, call)
 		calls.Put(call)
 	})
 	return h

@@ -1,6 +1,11 @@
 package agent
 
-import "github.com/ktext/ktext/arch"
+import (
+	"bytes"
+	"unsafe"
+
+	"github.com/ktext/ktext/arch"
+)
 
 // A mailbox carries a thread's registers to a handler and back.
 const (
@@ -56,28 +61,26 @@ func (b *builder) returnAsAnswered(plain label) {
 }
 
 // answer runs the handler for a filled mailbox, and returns its next state.
-func (c *Config) answer(box memory, call *Call) uint32 {
-	abi := c.Emitter.ABI()
+func answer(box memory, abi *arch.ABI, call *Call) uint32 {
 	words := box.words(mailArg, 2+len(abi.Regs))
-	regs := words[2:]
-	for i, v := range regs {
-		call.Regs[i] = box.order(v)
-	}
+	posted, regs := words[2:], call.Regs[:len(abi.Regs)]
+	copy(regs, posted)
+	box.reorder(regs)
 	call.Arg, call.ReturnTo = uint32(box.order(words[0])), 0
 	if !call.Run() {
 		return mailDone
 	}
+	// Writing nothing leaves the cache lines shared.
+	box.reorder(regs)
+	regs[abi.PC] = posted[abi.PC]
+	if call.ReturnTo == 0 && bytes.Equal(asBytes(regs), asBytes(posted)) {
+		return mailDone
+	}
+	copy(posted, regs)
+	words[1] = box.order(call.ReturnTo)
+	return mailChanged
+}
 
-	// Writing only what changed leaves the cache lines shared.
-	state := uint32(mailDone)
-	call.Regs[abi.PC] = box.order(regs[abi.PC])
-	for i, was := range regs {
-		if v := box.order(call.Regs[i]); v != was {
-			regs[i], state = v, mailChanged
-		}
-	}
-	if state == mailChanged || call.ReturnTo != 0 {
-		words[1], state = box.order(call.ReturnTo), mailChanged
-	}
-	return state
+func asBytes(words []uint64) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 8*len(words))
 }

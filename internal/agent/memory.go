@@ -37,6 +37,15 @@ func (m memory) order(v uint64) uint64 {
 	return v
 }
 
+// reorder is order for words in place.
+func (m memory) reorder(words []uint64) {
+	if m.swapped {
+		for i, w := range words {
+			words[i] = bits.ReverseBytes64(w)
+		}
+	}
+}
+
 func (m memory) order32(v uint32) uint32 {
 	if m.swapped {
 		return bits.ReverseBytes32(v)

@@ -114,7 +114,7 @@ func (a *shared) serveMailbox(b *block, i int, call *Call) bool {
 		return false
 	}
 	call.Space, call.TID = t.space, t.TID
-	box.store32(mailState, a.answer(box, call))
+	box.store32(mailState, answer(box, a.Emitter.ABI(), call))
 	if box.load32(mailAsleep) != 0 {
 		box.store32(mailAsleep, 0)
 		wake(box.word32(mailState))
@@ -164,11 +164,9 @@ func (a *shared) drain(b *block) uint64 {
 		n := min(int(size-done), ringSize-at, piece)
 		words := b.words(blockRing+at, min(int(size-done), n+ringSlack)/8)
 		if b.swapped {
-			a.swapped = a.swapped[:0]
-			for _, w := range words {
-				a.swapped = append(a.swapped, b.order(w))
-			}
+			a.swapped = append(a.swapped[:0], words...)
 			words = a.swapped
+			b.reorder(words)
 		}
 		taken := min(uint64(8*a.Sinks.deliver(t.ThreadID, words, n/8)), size-done)
 		b.tail, done = b.tail+taken, done+taken
