@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/testelf"
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target/image"
 )
 
@@ -125,8 +127,46 @@ func exercise(t *testing.T, f *image.File) {
 	_, _ = f.Place(image.Placement{Sections: map[string]uint64{".text": 1 << 40}})
 	sites, _ := f.Sites()
 	if len(sites) > 0 && f.Nop(sites[:1]) == nil {
+		_, _ = f.Call(sites[1:], f.Owner(sites[len(sites)-1]).Name)
 		_, _ = f.Call(sites[1:], "third")
 		_, _ = f.Save(filepath.Join(t.TempDir(), "out"))
+	}
+}
+
+// TestDamagedFields puts extreme values into real files, more often into their
+// headers and tables than fuzzing would.
+func TestDamagedFields(t *testing.T) {
+	rounds := 150
+	if testenv.Full() {
+		rounds = 1500
+	}
+	seeds := map[string]func(*testing.T) []byte{
+		"program": func(*testing.T) []byte { return testelf.Program().Bytes() },
+		"module":  func(*testing.T) []byte { return testelf.Module().Bytes() },
+		"kernel":  func(*testing.T) []byte { return testelf.FlatKernel() },
+	}
+	for _, c := range toolchains {
+		seeds[c.Arch] = func(t *testing.T) []byte {
+			return must(os.ReadFile(c.Build(t, "kinds", "-pg", "-Wl,-z,max-page-size=16,-z,common-page-size=16,-z,norelro", "testdata/kinds.cc")))
+		}
+	}
+	for name, seed := range seeds {
+		t.Run(name, func(t *testing.T) {
+			good, random := seed(t), rand.New(rand.NewPCG(1, 2))
+			for range rounds {
+				data := bytes.Clone(good)
+				for range 1 + random.IntN(1+len(data)/400) {
+					at := random.IntN(len(data)-8) &^ 3
+					old := le.Uint64(data[at:])
+					values := []uint64{0, 1, 1 << 63, ^uint64(0), ^uint64(7), old + 1, old - 1, old + 8, old ^ 1<<31, le.Uint64(data[random.IntN(len(data)-8)&^7:])}
+					le.PutUint64(data[at:], values[random.IntN(len(values))])
+				}
+				if f, err := image.FromBytes(data, "input"); err == nil {
+					checkFuncs(t, f)
+					exercise(t, f)
+				}
+			}
+		})
 	}
 }
 

@@ -31,23 +31,14 @@ func (f *File) findEntries() []uint64 {
 			visit(funcs[i].Start + uint64(funcs[i].Local))
 		}
 	}
-	// Most symbols and frames come in the order of the functions that they start.
-	next := 0
-	visitStart := func(addr uint64) {
-		if next < len(funcs) && funcs[next].Start == addr {
-			next++
-		} else if i, ok := slices.BinarySearchFunc(funcs, addr, compareStart); ok {
-			next = i + 1
-		} else {
-			visit(addr)
-		}
-	}
 	visit(f.Entry())
 	for _, t := range f.tables() {
 		for i := range t.len() {
-			// "$x" and "$d" only say where code and data begin.
-			if s := t.at(i); s.defined() && span.Contains(s.addr) && (s.isFunc() || !strings.HasPrefix(t.rest(s.name), "$")) {
-				visitStart(s.addr)
+			// A function's symbol has been counted, and "$x" and "$d" only say
+			// where code and data begin.
+			s := t.at(i)
+			if s.defined() && (!s.isFunc() || s.size == 0) && span.Contains(s.addr) && !strings.HasPrefix(t.rest(s.name), "$") {
+				visit(s.addr)
 			}
 		}
 	}

@@ -14,6 +14,9 @@ import (
 // unnamedPrefix and an address in hex name a function that has no symbol.
 const unnamedPrefix = "sub_"
 
+// paddingPrefix starts the name of the padding before one of Linux's functions.
+const paddingPrefix = "__pfx_"
+
 func unnamed(addr uint64) string {
 	var buf [32]byte
 	return string(strconv.AppendUint(append(buf[:0], unnamedPrefix...), addr, 16))
@@ -273,7 +276,7 @@ func (x *funcFinder) prefer(a, b funcName) int {
 // before one of Linux's, or a boundary in Go's text.
 func (f *File) isMarker(name string) bool {
 	if f.kind != Program {
-		return strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_")
+		return strings.HasPrefix(name, paddingPrefix) || strings.HasPrefix(name, "__cfi_")
 	}
 	switch name {
 	case "runtime.text", "runtime.etext", "go:buildid", "go.buildid", "go:textfipsstart", "go:textfipsend":

@@ -221,8 +221,9 @@ func TestGoProgram(t *testing.T) {
 		}
 	}
 	for _, want := range f.Funcs() {
-		if got := stripped.FuncAt(want.Start); got == nil || got.Start != want.Start || got.End > want.End || want.Traits == target.Go && got.End != want.End {
-			t.Fatalf("stripped, %v is %v", want, got)
+		if got := stripped.FuncAt(want.Start); got == nil || got.Start != want.Start || got.End > want.End || want.Traits == target.Go && got.End != want.End ||
+			want.Traits&target.GoAsm != 0 && got.Traits&target.GoAsm == 0 {
+			t.Errorf("stripped, %v is %v", want, got)
 		}
 	}
 }

@@ -134,6 +134,10 @@ func (f *File) markGo(funcs []target.Func) {
 		}
 		return
 	}
+	var seen map[string]bool
+	if f.Section(".symtab") == nil {
+		seen = make(map[string]bool, len(funcs))
+	}
 	for fn := range g.all() {
 		for len(funcs) > 0 && funcs[0].Start < fn.start {
 			funcs = funcs[1:]
@@ -141,8 +145,14 @@ func (f *File) markGo(funcs []target.Func) {
 		if len(funcs) == 0 || funcs[0].Start != fn.start {
 			continue
 		}
-		trait := target.Go
-		if fn.flags&goAssembly != 0 || fn.frameSizes == 0 || strings.HasSuffix(funcs[0].Name, ".abi0") {
+		// Assembly calls Go through a wrapper, which has yet to load the goroutine's
+		// register. Without symbols, it is known by repeating its function's name.
+		name, trait := funcs[0].Name, target.Go
+		wrapper := strings.HasSuffix(name, ".abi0") || seen[name]
+		if seen != nil && !strings.Contains(name, "[") {
+			seen[name] = true
+		}
+		if fn.flags&goAssembly != 0 || fn.frameSizes == 0 || wrapper {
 			trait = target.GoAsm
 		}
 		if fn.flags&goTopFrame != 0 {

@@ -137,4 +137,3 @@ func (r *row) run(e *cie, program []byte, order cursor.Order, until uint64) {
 		}
 	}
 }
-
