@@ -8,6 +8,10 @@ linters:
     - misspell
     - revive
     - unconvert
+  settings:
+    misspell:
+      ignore-rules:
+        - rela # an ELF relocation with an addend
   exclusions:
     presets:
       - std-error-handling
