@@ -48,8 +48,14 @@ func (c *Call) ReturnAddr() (uint64, error) {
 // planCallbacks makes the hooks of a user.
 func (l *live) planCallbacks(m *Module, u *user) error {
 	o, abi := m.loaded.Object, l.prober.ABI()
-	// The callback has its own table, since records may change under it.
-	var funcs []*target.Func
+	count := 0
+	for _, on := range u.on {
+		if on {
+			count++
+		}
+	}
+	funcs, entries := make([]*target.Func, 0, count), make([]detour.Hook, count)
+	u.hooks = make([]*detour.Hook, 0, count)
 	var loops sync.Map // of threads that are on their way back to an entry
 	type loop struct {
 		tid int
@@ -76,7 +82,8 @@ func (l *live) planCallbacks(m *Module, u *user) error {
 		if !u.on[i] {
 			continue
 		}
-		entry := &detour.Hook{Object: o, Addr: r.site.Addr, Action: enter, Tag: uint32(len(funcs)), Flags: flags}
+		entry := &entries[len(funcs)]
+		*entry = detour.Hook{Object: o, Addr: r.site.Addr, Action: enter, Tag: uint32(len(funcs)), Flags: flags}
 		if r.site.Form == nil || r.site.Form.Late {
 			shape, err := l.engine.Shape(o, target.FuncAt(o.Funcs(), r.fn.Start))
 			if err != nil && u.optional {

@@ -129,6 +129,9 @@ func (f *Ftrace) commit(revisions []revision) error {
 	for _, rev := range revisions {
 		for i := range rev.module.records {
 			r := &rev.module.records[i]
+			if len(changes) == 1 {
+				changes = slices.Grow(changes, len(rev.module.records)-i)
+			}
 			want, err := f.stateOf(r, i, rev)
 			if err != nil {
 				return err

@@ -123,7 +123,7 @@ func (l *live) rewrite(changes []siteChange) error {
 		return nil
 	}
 	m := changes[0].module
-	var windows []arch.Range
+	windows := make([]arch.Range, 0, len(changes))
 	for _, c := range changes {
 		if c.module == m {
 			windows = append(windows, c.record.site.Moved(m.loaded.Bias).Window())

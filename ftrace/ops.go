@@ -195,7 +195,11 @@ func (f *Ftrace) expand(patterns []string, ops Ops) (e expansion, waits bool, er
 // match returns which records a filter adds. They are numbered from first.
 func (m *Module) match(f *filter.Filter, ops Ops, first int) []bool {
 	set := make([]bool, len(m.records))
-	for i, r := range m.records {
+	if !f.Touches(m.name) {
+		return set
+	}
+	for i := range m.records {
+		r := &m.records[i]
 		set[i] = r.suits(ops) && f.Judge(m.name, r.fn, first+i) == filter.Added
 	}
 	return set
@@ -204,7 +208,8 @@ func (m *Module) match(f *filter.Filter, ops Ops, first int) []bool {
 func (r *record) suits(ops Ops) bool { return r.site.Form != nil || ops.Func != nil }
 
 func (h *Handle) newUser(m *Module, ops Ops, everything bool, chosen, excluded []bool) *user {
-	for i, r := range m.records {
+	for i := range m.records {
+		r := &m.records[i]
 		chosen[i] = (chosen[i] || everything && r.suits(ops) && (r.site.Form != nil || m.main)) && !excluded[i]
 	}
 	return &user{handle: h, ops: ops, on: chosen, optional: everything}

@@ -1,6 +1,7 @@
 package detour
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -31,6 +32,8 @@ type arena struct {
 	full bool
 	// unwritten is the code that belongs just before next.
 	unwritten []byte
+	// reused is the code that belongs in the place of vacant stubs.
+	reused []arch.Code
 
 	stubs    []*stub // in order of address
 	vacant   map[uint32][]*stub
@@ -49,7 +52,7 @@ var errArenaFull = errors.New("the arena is full")
 func (a *arena) clone() *arena {
 	c := *a
 	c.unwritten, c.stubs, c.routines = nil, slices.Clone(a.stubs), maps.Clone(a.routines)
-	c.vacant = nil
+	c.vacant, c.reused = nil, nil
 	return &c
 }
 
@@ -80,10 +83,31 @@ func (a *arena) reaches(addr uint64, jump arch.Branch) bool {
 // flush writes the code that has been added.
 func (s *space) flush() error {
 	for _, a := range s.arenas {
-		if err := a.flush(s); err != nil {
+		if err := cmp.Or(a.flush(s), a.flushReused(s)); err != nil {
 			return err
 		}
 		a.unwritten = nil
+	}
+	return nil
+}
+
+// flushReused makes one write of stubs that lie side by side.
+func (a *arena) flushReused(s *space) error {
+	pieces := a.reused
+	a.reused = nil
+	slices.SortFunc(pieces, func(a, b arch.Code) int { return cmp.Compare(a.Addr, b.Addr) })
+	var run arch.Code
+	for i, piece := range pieces {
+		if len(run.Bytes) == 0 {
+			run.Addr = piece.Addr
+		}
+		run.Bytes = append(run.Bytes, piece.Bytes...)
+		if i+1 == len(pieces) || pieces[i+1].Addr != run.End() || len(run.Bytes) >= flushAt {
+			if err := s.Write(run.Addr, run.Bytes); err != nil {
+				return err
+			}
+			run.Bytes = run.Bytes[:0]
+		}
 	}
 	return nil
 }

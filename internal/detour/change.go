@@ -202,14 +202,19 @@ func (e *Engine) Rewrite(m target.Module, windows []arch.Range, f func(*patch.Pa
 			return err
 		}
 		s, o := e.spaces[i], e.object(m.Object)
-		lift := func(lifted bool) error {
-			for _, w := range windows {
-				for _, addr := range [...]uint64{w.Start, w.End - 1} {
-					if fn := target.FuncAt(o.funcs, addr-m.Bias); fn >= 0 && o.plans != nil {
-						o.plans[fn].lifted = lifted
-						o.touch(int32(fn))
-					}
+		var hooked []int32
+		fn := -1
+		for _, w := range windows {
+			for _, addr := range [...]uint64{w.Start - m.Bias, w.End - 1 - m.Bias} {
+				if fn = o.funcNear(fn, addr); fn >= 0 && len(o.plans[fn].hooks) > 0 {
+					hooked = append(hooked, int32(fn))
 				}
+			}
+		}
+		lift := func(lifted bool) error {
+			for _, fn := range hooked {
+				o.plans[fn].lifted = lifted
+				o.touch(fn)
 			}
 			return e.reconcile(nil)
 		}

@@ -26,6 +26,7 @@ type object struct {
 
 	plans     []plan // by function
 	unplanned []int32
+	recent    int // the function of the last hook
 	// instances are its modules, in all spaces.
 	instances []*loaded
 	// loaderHook is ours, if the object is a dynamic loader.
@@ -67,20 +68,21 @@ func (e *Engine) Calls(dst []arch.Insn, o target.Object, fn int) []arch.Insn {
 	return e.object(o).flow().Calls(dst, fn)
 }
 
-func (o *object) add(h *Hook) {
-	o.flow()
-	// Hooks mostly come in order of address.
-	h.fn = -1
-	if n := len(o.unplanned); n > 0 {
-		for fn := o.unplanned[n-1]; int(fn) < len(o.funcs) && fn < o.unplanned[n-1]+2; fn++ {
-			if o.funcs[fn].Contains(h.Addr) {
-				h.fn = fn
-			}
+// funcNear returns the function that has addr, or -1. Addresses mostly come in
+// order, so it first tries the function last and the next.
+func (o *object) funcNear(last int, addr uint64) int {
+	for fn := max(last, 0); fn < min(last+2, len(o.funcs)); fn++ {
+		if o.funcs[fn].Contains(addr) {
+			return fn
 		}
 	}
-	if h.fn < 0 {
-		h.fn = int32(target.FuncAt(o.funcs, h.Addr))
-	}
+	return target.FuncAt(o.funcs, addr)
+}
+
+func (o *object) add(h *Hook) {
+	o.flow()
+	o.recent = o.funcNear(o.recent, h.Addr)
+	h.fn = int32(o.recent)
 	switch {
 	case h.fn >= 0:
 		p := &o.plans[h.fn]
@@ -150,15 +152,28 @@ var errExclusive = errors.New("a probe between a load-exclusive and its store wo
 
 // reread takes over some text, at loaded addresses, that was changed in s.
 func (o *object) reread(s *space, bias uint64, windows []arch.Range) error {
-	for _, w := range windows {
-		code := make([]byte, w.Len())
-		if err := s.Read(w.Start, code); err != nil {
+	var code []byte
+	for len(windows) > 0 {
+		// Windows that are close together share a read.
+		n := 1
+		for n < len(windows) && windows[n].Start-windows[n-1].End < rereadGap {
+			n++
+		}
+		start, size := windows[0].Start, int(windows[n-1].End-windows[0].Start)
+		code = slices.Grow(code[:0], size)[:size]
+		if err := s.Read(start, code); err != nil {
 			return err
 		}
-		o.flow().Rewrite(w.Start-bias, code)
+		for _, w := range windows[:n] {
+			o.flow().Rewrite(w.Start-bias, code[w.Start-start:w.End-start])
+		}
+		windows = windows[n:]
 	}
 	return nil
 }
+
+// rereadGap is too small to hold a page that is not mapped.
+const rereadGap = 4096
 
 // grow makes room in s by doubling it, where append would add only a quarter.
 func grow[T any](s []T, n int) []T {

@@ -2,6 +2,7 @@ package detour
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,10 +38,7 @@ func (l *loaded) place() error {
 		l.stubs = make([][]*stub, len(l.object.plans))
 	}
 	come, gone, err := l.build()
-	if err == nil {
-		err = l.space.flush()
-	}
-	if err != nil {
+	if err = cmp.Or(err, l.space.flush()); err != nil {
 		l.space.retire(come...)
 		return err
 	}

@@ -78,6 +78,7 @@ type stubWriter struct {
 
 	stubSlab  slab[stub]
 	pointSlab slab[point]
+	codeSlab  slab[byte]
 }
 
 func (w *stubWriter) here() uint64   { return w.at + uint64(len(w.code)) }
@@ -118,7 +119,10 @@ func (w *stubWriter) buildIn(a *arena, st *stub) error {
 			a.vacant[size] = vacant[:len(vacant)-1]
 			st.addr, st.size, st.points = old.addr, size, w.pointSlab.clone(w.points)
 			a.stubs[a.search(old.addr)] = st
-			return w.space.Write(st.addr, w.code)
+			code := w.codeSlab.take(int(size))
+			copy(code, w.code)
+			a.reused = append(grow(a.reused, 1), arch.Code{Addr: st.addr, Bytes: code})
+			return nil
 		}
 		if err := w.write(st, a.next); err != nil {
 			return err

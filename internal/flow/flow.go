@@ -117,6 +117,9 @@ func (m *Map) Bytes(addr uint64) []byte {
 // Entered reports whether a thread may arrive at an address from start up to
 // end in some other way than from the instruction before.
 func (m *Map) Entered(start, end uint64) bool {
+	if r := m.recent; r.Addr <= start && start <= end && end <= r.End() {
+		return anyMark(r.marks[start-r.Addr:end-r.Addr], entered)
+	}
 	for addr := start; addr < end; addr++ {
 		if m.has(addr, entered) {
 			return true
