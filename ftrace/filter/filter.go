@@ -30,6 +30,9 @@ const (
 	MaxPatternLen = 1 << 14
 )
 
+// maxStems is how many searches of a name are quicker than demangling it.
+const maxStems = 32
+
 // Filter is a list of patterns. It remembers which of them have matched, and so
 // is not safe for concurrent use.
 type Filter struct {
@@ -39,6 +42,8 @@ type Filter struct {
 	byName  map[string][]int
 	byIndex map[int][]int
 	globs   []int
+	// stems has the stem of each pattern, or just "" if they are many.
+	stems []string
 }
 
 // New parses patterns.
@@ -56,6 +61,9 @@ func New(patterns ...string) (*Filter, error) {
 		if p.index != 0 {
 			f.byIndex[p.index] = append(f.byIndex[p.index], i)
 			continue
+		}
+		if f.stems = append(f.stems, p.stem()); len(f.stems) > maxStems {
+			f.stems = []string{""}
 		}
 		f.byName[p.name] = append(f.byName[p.name], i)
 		if p.isGlob() {
@@ -103,7 +111,8 @@ func (f *Filter) Judge(module string, fn *target.Func, index int) Verdict {
 	trySpellings := func(name string) {
 		try(name)
 		// Demangling is slow, and cannot change a verdict of the only pattern.
-		if names.Mangled(name) && (last < 0 || len(f.patterns) > 1) {
+		if names.Mangled(name) && (last < 0 || len(f.patterns) > 1) &&
+			slices.ContainsFunc(f.stems, func(stem string) bool { return strings.Contains(name, stem) }) {
 			try(names.Short(name))
 			try(names.Demangle(name))
 		}

@@ -44,7 +44,7 @@ var objects = []target.Object{
 		{Name: "read_all"}, {Name: "write_all", Aliases: []string{"put"}}, {Name: "_ZN2ns3VecIiEixEm"},
 		{Name: "net/http.(*Server).Serve"}, {Name: "_ZN4core3fmt5write17h0123456789abcdefE"},
 	}},
-	&object{name: "libz.so.1.2", funcs: []target.Func{{Name: "read_block"}}},
+	&object{name: "libz.so.1.2", funcs: []target.Func{{Name: "read_block"}, {Name: "_ZNSaIcEC1Ev"}}},
 }
 
 // choose returns the numbers of the functions that patterns choose.
@@ -67,8 +67,9 @@ func choose(patterns ...string) (string, error) {
 func TestPatterns(t *testing.T) {
 	for patterns, want := range map[string]string{
 		"read*": "16", "*_all": "12", "put": "2", "[p-r]??": "2", "[!r]*_all": "2", "3": "3",
-		"read*,!read_all": "6", "!read*": "2345", "!read*,read_all": "12345", "*,!2": "13456",
-		"read*:mod:libz": "6", "read*:mod:libz.so.1": "6", ":mod:lib*": "6", "read*:mod:!libz": "1",
+		"read*,!read_all": "6", "!read*": "23457", "!read*,read_all": "123457", "*,!2": "134567",
+		"std::allocator::allocator": "7", "st*": "7",
+		"read*:mod:libz": "6", "read*:mod:libz.so.1": "6", ":mod:lib*": "67", "read*:mod:!libz": "1",
 		"ns::Vec::operator[]": "3", "ns::Vec<int>::operator[](unsigned long)": "3", "_ZN2ns*": "3", "ns::*": "3",
 		"net*Serve": "4", "net/http.(*Server).Serve": "4", "core::fmt::write": "5",
 	} {
@@ -87,7 +88,7 @@ func TestBadPatterns(t *testing.T) {
 		"x:mod:":                             "names no module",
 		"!":                                  "names no function",
 		"0":                                  "count from 1",
-		"7":                                  "no site number 7",
+		"8":                                  "no site number 8",
 		strings.Repeat("x", MaxPatternLen+1): "longer than",
 	} {
 		if _, err := choose(pattern); !errors.Is(err, syscall.EINVAL) || !strings.Contains(err.Error(), want) {

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -58,6 +59,20 @@ func parsePattern(text string) (pattern, error) {
 }
 
 func (p *pattern) isGlob() bool { return strings.ContainsAny(p.name, `*?[\`) }
+
+// stem returns a word that a mangled name must contain if any of its spellings
+// is to match, or "". That is the identifier that starts the pattern, unless it
+// may be one that mangling abbreviates.
+func (p *pattern) stem() string {
+	rest := strings.TrimLeftFunc(p.name, func(r rune) bool {
+		return r == '_' || r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
+	})
+	word := strings.TrimSuffix(p.name, rest)
+	if strings.HasPrefix("std", word) || strings.HasPrefix("operator", word) || strings.ContainsAny(rest, " -") {
+		return ""
+	}
+	return word
+}
 
 // inModule reports whether the pattern applies in a module. A library also
 // answers to its name up to ".so", and to that with any part of its version.

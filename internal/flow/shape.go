@@ -74,7 +74,7 @@ func (s *Shaper) Shape(m *Map, fn int) (Shape, error) {
 		return Shape{}, err
 	}
 	s.exits, s.parts = s.exits[:0], append(s.parts[:0], fn)
-	for i := 0; i < len(s.parts); i++ {
+	for i := 0; i != len(s.parts); i++ { // findExits adds parts
 		// Marks know of no entry but a function's start, and so neither of Go's.
 		if f := &m.Funcs[fn]; i == 0 && m.traits[fn]&intricate == 0 && entry == f.Start+uint64(f.Local) {
 			s.insns = m.marked(s.insns[:0], fn, leaves)
