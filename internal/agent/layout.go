@@ -44,6 +44,7 @@ const (
 	// neither may be found by it.
 	blockTwin      = 72
 	blockMailbox   = 80 // which mailbox to use, as an offset among them
+	blockSpins     = 88 // how often to look for an answer before sleeping
 	blockMailboxes = 512
 	mailboxes      = 16
 

@@ -7,20 +7,21 @@ import (
 	"github.com/ktext/ktext/arch"
 )
 
-// A mailbox carries a thread's registers to a handler and back.
+// A mailbox carries a thread's registers to a handler and back. The tracer polls
+// its first cache line, so the thread writes there only once for each hit.
 const (
-	mailState    = 0  // 32 bits, and a futex
-	mailAsleep   = 4  // 32 bits: the thread needs a wake
-	mailArg      = 8  // the routine's argument
-	mailReturnTo = 16 // see Call.ReturnTo
-	mailRegs     = 24
+	mailState    = 0   // 32 bits, and a futex
+	mailAsleep   = 4   // 32 bits: the thread needs a wake
+	mailArg      = 128 // the routine's argument
+	mailReturnTo = 136 // see Call.ReturnTo
+	mailRegs     = 144
+	mailInUse    = 504 // 1 until the thread has taken its answer
 	mailboxSize  = 512
 )
 
 // The states of a mailbox.
 const (
-	mailIdle = iota
-	mailPosted
+	mailPosted = iota + 1
 	mailDone
 	mailChanged // done, and the thread must take its registers back
 )

@@ -2,10 +2,6 @@ package agent
 
 import "github.com/ktext/ktext/arch"
 
-// spins is how often a thread looks for its answer before it sleeps: some
-// microseconds, in which a tracer that runs on another core has answered.
-const spins = 10000
-
 // Compile returns a chain of programs. The entry serves a thread that has been
 // here before and need not wait, with few registers and no system call. Each
 // passes on to the next what it cannot do.
@@ -204,6 +200,7 @@ func (b *sharedBuilder) handOver(block arch.Temp, start, out label) {
 	b.imm(arch.OpAddImm, box, box, blockMailboxes)
 	b.fillMailbox(box)
 	b.constant(t0, mailPosted)
+	b.store(t0, box, mailInUse)
 	// Pairs with the load in poll: the registers are there.
 	b.access(arch.OpStoreRelease, 4, t0, box, mailState)
 	posted := b.here()
@@ -215,7 +212,7 @@ func (b *sharedBuilder) handOver(block arch.Temp, start, out label) {
 		b.constant(t1, mailPosted)
 		b.branch(arch.OpIfNotEqual, t0, t1, answered)
 	}
-	b.constant(t2, spins)
+	b.load(t2, block, blockSpins)
 	b.constant(t3, b.agent.headerRegion.Start)
 	spin := b.here()
 	ifAnswered()
@@ -238,8 +235,8 @@ func (b *sharedBuilder) handOver(block arch.Temp, start, out label) {
 	b.constant(t0, mailDone)
 	b.place(answered)
 	b.readAnswer(box)
-	b.constant(t0, mailIdle)
-	b.access(arch.OpStoreRelease, 4, t0, box, mailState)
+	b.constant(t0, 0)
+	b.store(t0, box, mailInUse)
 	b.critical = append(b.critical, [2]label{start, posted})
 	b.waiting = append(b.waiting, [2]label{posted, b.here()})
 	b.returnAsAnswered(out)

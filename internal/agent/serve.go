@@ -66,9 +66,14 @@ func (a *shared) spin(call *Call) {
 		if served != nil {
 			hot = served
 		}
+		if hot != nil && hot.sleeps >= hastyFrom {
+			yield()
+		}
 		for i := 0; hot != nil && i < burst; i++ {
 			if a.serveMailbox(hot, 0, call) {
-				served = hot
+				if served = hot; hot.sleeps > 0 {
+					break
+				}
 			}
 		}
 		now := time.Now()
@@ -115,11 +120,35 @@ func (a *shared) serveMailbox(b *block, i int, call *Call) bool {
 	}
 	call.Space, call.TID = t.space, t.TID
 	box.store32(mailState, answer(box, a.Emitter.ABI(), call))
-	if box.load32(mailAsleep) != 0 {
+	slept := box.load32(mailAsleep) != 0
+	b.adaptSpins(slept)
+	if slept {
 		box.store32(mailAsleep, 0)
 		wake(box.word32(mailState))
 	}
 	return true
+}
+
+// A patient thread spins for some microseconds, in which a server on another
+// core has answered. On the same core that only keeps the server waiting.
+const (
+	patientSpins = 10000
+	hastySpins   = 1
+	// A thread turns hasty after some sleeps in a row, and tries patience again
+	// after some more.
+	hastyFrom, hastyUntil = 3, 128
+)
+
+func (b *block) adaptSpins(slept bool) {
+	if !slept && b.sleeps == 0 {
+		return
+	}
+	if b.sleeps++; !slept || b.sleeps == hastyUntil {
+		b.sleeps = 0
+		b.store(blockSpins, patientSpins)
+	} else if b.sleeps == hastyFrom {
+		b.store(blockSpins, hastySpins)
+	}
 }
 
 // Flush implements [Agent].

@@ -27,8 +27,10 @@ type block struct {
 	serving atomic.Bool
 	// rotated is set once more than the first mailbox may be in use.
 	rotated atomic.Bool
-	used    bool
-	tail    uint64 // the bytes of events read
+	// sleeps counts the hits in a row that the thread has slept through.
+	sleeps int
+	used   bool
+	tail   uint64 // the bytes of events read
 }
 
 type thread struct {
@@ -96,6 +98,7 @@ func (a *shared) admit(m *member, tid int, id uint64) *thread {
 		b.store(blockLimit, ringLimit(0))
 		b.store(blockTwin, 0)
 		b.store(blockMailbox, 0)
+		b.store(blockSpins, patientSpins)
 		b.resetMailboxes()
 		b.rotated.Store(false)
 		b.owner.Store(t)
@@ -205,6 +208,7 @@ func (b *block) resetMailboxes() {
 	}
 	for i := range n {
 		b.mailbox(i).store(mailState, 0)
+		b.mailbox(i).store(mailInUse, 0)
 	}
 }
 
@@ -223,7 +227,7 @@ func (a *shared) Interrupted(t target.Thread) {
 	now := int(b.load(blockMailbox) / mailboxSize % mailboxes)
 	next := (now + 1) % mailboxes
 	for i := mailboxes - 1; i > 0; i-- {
-		if at := (now + i) % mailboxes; b.mailbox(at).load32(mailState) == mailIdle {
+		if at := (now + i) % mailboxes; b.mailbox(at).load(mailInUse) == 0 {
 			next = at
 		}
 	}
