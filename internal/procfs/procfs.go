@@ -72,3 +72,15 @@ func MemoryError(verb string, addr uint64, p []byte, err error) error {
 	}
 	return fmt.Errorf("%s %d bytes at %#x: %w", verb, len(p), addr, err)
 }
+
+// Stat returns a number from /proc/PID/stat. Fields are counted as in
+// proc_pid_stat(5), and this is one after the name, which is the second.
+func Stat(pid, field int) (uint64, bool) {
+	text, _ := os.ReadFile(Path(pid, "stat"))
+	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
+	if len(fields) <= field-3 {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(string(fields[field-3]), 10, 64)
+	return n, err == nil
+}

@@ -2,6 +2,7 @@ package gdbremote
 
 import (
 	"os"
+	"time"
 
 	"github.com/ktext/ktext/internal/procfs"
 )
@@ -33,4 +34,18 @@ func (e *emulator) close() {
 	if e.direct() {
 		_ = e.mem.Close() // nothing is buffered
 	}
+}
+
+func (e *emulator) hasOneThread() bool { return len(procfs.Tasks(e.pid)) <= e.tasks }
+
+// awaitOneThread gives threads that have been joined a moment to end, and
+// reports whether only one is left.
+func (e *emulator) awaitOneThread() bool {
+	for range 100 {
+		if e.hasOneThread() {
+			return true
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return false
 }

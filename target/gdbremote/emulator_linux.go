@@ -6,12 +6,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/procfs"
+	"github.com/ktext/ktext/internal/rsp"
+	"github.com/ktext/ktext/target"
 )
 
 // hasMemfd reports whether process pid has a memfd of that name as fd.
@@ -20,16 +21,43 @@ func hasMemfd(pid int, fd uint64, name string) bool {
 	return link == "/memfd:"+name+" (deleted)"
 }
 
-// awaitOneThread gives threads that have been joined a moment to end, and
-// reports whether only one is left.
-func (e *emulator) awaitOneThread() bool {
-	for range 100 {
-		if len(procfs.Tasks(e.pid)) <= e.tasks {
-			return true
-		}
-		time.Sleep(time.Millisecond)
+// watch returns a function that waits for the emulator to end, or for done. It
+// fails with [target.ErrGone] if it cannot tell how the emulator ended.
+func (e *emulator) watch(done <-chan struct{}) func() (rsp.Stop, error) {
+	fd, err := unix.PidfdOpen(e.pid, 0)
+	if err != nil {
+		return nil
 	}
-	return false
+	return func() (rsp.Stop, error) {
+		defer unix.Close(fd)
+		for {
+			if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 50); n > 0 {
+				return e.end(fd)
+			}
+			select {
+			case <-done:
+				return rsp.Stop{}, target.ErrGone
+			default:
+			}
+		}
+	}
+}
+
+// end says how the emulator ended. /proc knows until its parent has reaped it,
+// and from Linux 6.15 on, a pidfd knows after that.
+func (e *emulator) end(pidfd int) (rsp.Stop, error) {
+	const exitCodeField = 52
+	code, known := procfs.Stat(e.pid, exitCodeField)
+	if info := (unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}); unix.IoctlPidfdInfo(pidfd, &info) == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0 {
+		code, known = uint64(info.Exit_code), true
+	}
+	switch status := unix.WaitStatus(code); {
+	case known && status.Exited():
+		return rsp.Stop{Kind: rsp.Exited, Status: status.ExitStatus()}, nil
+	case known && status.Signaled() && int(status.Signal()) < len(gdbSignals):
+		return rsp.Stop{Kind: rsp.Killed, Signal: gdbSignals[status.Signal()]}, nil
+	}
+	return rsp.Stop{}, target.ErrGone
 }
 
 // wake signals a thread that will not notice, and reports whether there was

@@ -3,6 +3,8 @@ package gdbremote
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/ktext/ktext/internal/rsp"
@@ -46,10 +48,15 @@ func (p *Program) release() {
 		p.lose(err)
 		return
 	}
+	p.fly(p.client.Wait)
+}
+
+// fly handles the report that wait returns, whenever that is.
+func (p *Program) fly(wait func() (rsp.Stop, error)) {
 	flight := make(chan report, 1)
 	p.flight = flight
 	go func() {
-		stop, err := p.client.Wait()
+		stop, err := wait()
 		flight <- report{stop, err}
 		_ = p.inside(func() error { // which cannot fail
 			if p.flight == flight { // otherwise halt has taken the report
@@ -69,6 +76,7 @@ func (p *Program) handle(r report) {
 	t := p.thread
 	switch {
 	case p.isWake(r.Signal):
+	case r.Signal == gdbProfileSignal && !abandoned && p.hangUp():
 	case r.Signal != rsp.SigTrap:
 		p.signals = append(p.signals, r.Signal)
 	case t.fetch() != nil:
@@ -81,6 +89,23 @@ func (p *Program) handle(r report) {
 	if abandoned {
 		p.detach(nil)
 	}
+}
+
+// hangUp leaves the stub, if there are several threads, and reports whether it
+// did. The profiling timer of a program built with -pg would soon stop two at
+// once. Probes go on working through shared memory.
+func (p *Program) hangUp() bool {
+	if p.local == nil || !p.threaded || p.local.hasOneThread() {
+		return false
+	}
+	wait := p.local.watch(p.done)
+	if wait == nil {
+		return false
+	}
+	p.deaf = true
+	p.disconnect()
+	p.fly(wait)
+	return true
 }
 
 // trapped deals with a breakpoint of ours or of the observer's.
@@ -100,6 +125,8 @@ func (p *Program) note(r report) error {
 	switch {
 	case errors.Is(r.err, rsp.ErrClosed):
 		p.lose(fmt.Errorf("%w: the program was killed, or it execed, which qemu-user does not follow", r.err))
+	case errors.Is(r.err, target.ErrGone):
+		p.lose(nil)
 	case r.err != nil:
 		p.lose(r.err)
 	case r.Kind == rsp.Stopped:
@@ -182,7 +209,7 @@ func (p *Program) wake(anyThread bool) error {
 		return fmt.Errorf("qemu-user cannot be interrupted from another machine or user; "+
 			"make changes before the program starts, or from a handler: %w", errors.ErrUnsupported)
 	}
-	if p.threaded && !anyThread && !p.local.awaitOneThread() {
+	if p.deaf || p.threaded && !anyThread && !p.local.awaitOneThread() {
 		return errThreads
 	}
 	if p.local.wake(p.space.shared) {
@@ -201,6 +228,21 @@ func (p *Program) detach(cause error) {
 		s.gone = true
 	}
 	p.signals = nil
-	_ = p.client.Detach() // if it fails, the program has gone
+	p.disconnect()
 	p.finish(cause)
+}
+
+// disconnect drops every breakpoint and leaves the stub, whose program runs on.
+// If any of that fails, the program has gone.
+func (p *Program) disconnect() {
+	if !p.client.Has("qXfer:auxv:read") {
+		_ = p.client.Detach() // it is a whole machine
+		return
+	}
+	if s := p.space; s != nil {
+		addrs := slices.Concat(slices.Collect(maps.Keys(s.traps)), slices.Collect(maps.Keys(s.guards)))
+		slices.Sort(addrs)
+		_ = p.client.ClearBreak(len(p.abi.Trap), slices.Compact(addrs)...)
+	}
+	p.client.HangUp()
 }

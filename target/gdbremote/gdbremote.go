@@ -59,6 +59,7 @@ type Program struct {
 	signals  []int       // what that thread is to get
 	wakes    int         // signals of ours that are on their way
 	threaded bool        // it has started a thread
+	deaf     bool        // we have hung up, and only wait for its end
 	refusal  error       // why it is being let go
 
 }
@@ -175,7 +176,8 @@ func (p *Program) Wait() (syscall.WaitStatus, error) {
 	return p.status, fmt.Errorf("the program is no longer traced: %w", target.ErrGone)
 }
 
-// Close has the observer undo its work, and lets the program run on.
+// Close has the observer undo its work, and lets the program run on. If the
+// program has had to be let go already, it says why.
 func (p *Program) Close() error {
 	if p.turn.Held() {
 		return errors.New("a program cannot be closed from inside Stop or a handler")
@@ -186,6 +188,11 @@ func (p *Program) Close() error {
 		p.turn.Give()
 		err := observer.Closing()
 		p.closeErr = errors.Join(err, p.inside(func() error {
+			if p.deaf {
+				p.observer = inject.OrNobody(nil)
+				p.finish(nil)
+				return nil
+			}
 			if err := p.halt(true); err != nil {
 				// Hanging up would leave the stub's breakpoints to kill it.
 				p.refusal, p.observer = err, inject.OrNobody(nil)
@@ -193,7 +200,7 @@ func (p *Program) Close() error {
 				return fmt.Errorf("the program will be let go when it next stops: %w", err)
 			}
 			p.detach(p.refusal)
-			return nil
+			return p.refusal
 		}))
 	})
 	return p.closeErr

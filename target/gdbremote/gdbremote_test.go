@@ -136,6 +136,9 @@ func (g *guest) refused(why string) {
 	if _, err := g.Wait(); !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), why) {
 		g.t.Errorf("got %v, want a refusal of %s", err, why)
 	}
+	if err := g.Close(); !errors.Is(err, errors.ErrUnsupported) {
+		g.t.Errorf("Close gave %v", err)
+	}
 	g.runsOn()
 }
 
@@ -250,6 +253,11 @@ var checks = map[string]func(t *testing.T, run func(args ...string) *guest){
 			t.Error("a trap outlived Close")
 		}
 	},
+	"signals after Close": func(_ *testing.T, run func(...string) *guest) {
+		g := run("signals", "20")
+		sure(g.Close())
+		g.runsOn()
+	},
 	"threads": func(t *testing.T, run func(...string) *guest) {
 		g := run("spin", "2").ready()
 		if err := g.Stop(func([]target.Space) error { return nil }); !errors.Is(err, errThreads) {
@@ -315,6 +323,23 @@ func TestEveryArchitecture(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestProfilingTimerWithThreads(t *testing.T) {
+	path := build(t, testenv.PPC64, "-pg")
+	g := emulate(t, testenv.PPC64, path, "spin", "3")
+	sure(g.dial(path))
+	g.ready()
+	for deaf := false; !deaf && !g.ended(); time.Sleep(time.Millisecond) {
+		g.turn.Take()
+		deaf = g.deaf
+		g.turn.Give()
+	}
+	if err := g.Stop(func([]target.Space) error { return nil }); !errors.Is(err, errThreads) {
+		t.Errorf("Stop gave %v", err)
+	}
+	time.Sleep(100 * time.Millisecond) // for more ticks
+	g.succeed()
 }
 
 func TestWrongImageIsRefused(t *testing.T) {

@@ -20,6 +20,9 @@ var syscallsOf = map[elf.Machine]moreSyscalls{
 // The signal that stops a running emulator is SIGPWR, which few programs use.
 const wakeSignal, gdbWakeSignal = 30, 32
 
+// gdbProfileSignal is SIGPROF.
+const gdbProfileSignal = 27
+
 // gdbSignals has, for each of Linux's standard signals, GDB's number.
 var gdbSignals = []int{0, 1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, 143, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28, 23, 32, 12}
 

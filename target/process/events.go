@@ -31,17 +31,23 @@ func (p *tracer) listen() bool {
 		return true
 	}
 	// Being woken on another core costs more than the rest of a trap.
-	const spin = 50 * time.Microsecond
-	if p.eager {
-		p.eager = false
-		for start := time.Now(); time.Since(start) < spin; {
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // in case the thread shares our core
-			if p.collect(unix.WNOHANG) == noted {
-				return true
-			}
+	eager := p.eager && p.reports > p.calmUntil
+	p.eager = false
+	return eager && p.poll() || p.collect(0) != noTracees
+}
+
+// poll looks for a report for a moment, without sleeping. Where that does not
+// pay, because traps are rare or the machine is busy, it is seldom tried.
+func (p *tracer) poll() (found bool) {
+	const moment, calm = 100 * time.Microsecond, 200
+	for start := time.Now(); !found; {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // in case the thread shares our core
+		if found = p.collect(unix.WNOHANG) == noted; time.Since(start) > moment {
+			p.calmUntil = p.reports + calm
+			break
 		}
 	}
-	return p.collect(0) != noTracees
+	return found
 }
 
 // collectWhile collects until more reports false, or nothing is left to wait for.

@@ -20,6 +20,7 @@ import (
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
+	"github.com/ktext/ktext/target/image"
 	"github.com/ktext/ktext/target/process"
 )
 
@@ -187,5 +188,27 @@ func TestExecOf32BitProgramIsLetGo(t *testing.T) {
 	must(t, r.Resume())
 	if status := get(r.Wait()); status.ExitStatus() != 32 || o.execs != 0 {
 		t.Errorf("status %#x, %d execs", status, o.execs)
+	}
+}
+
+func TestLoaderWithoutAHookIsRunToTheEntry(t *testing.T) {
+	if os.Getenv(builtEnv) != "" {
+		t.Skip("there is no compiler here")
+	}
+	usual := get(image.Open(subject(t, "subject"))).Interpreter()
+	loader := filepath.Join(t.TempDir(), filepath.Base(usual))
+	// The build ID changes too, or a debug file might give the hook away.
+	other := strings.NewReplacer("_dl_debug_state", "_dl_debug_other", string(get(image.Open(usual)).BuildID()[:8]), "whatever")
+	must(t, os.WriteFile(loader, []byte(other.Replace(string(get(os.ReadFile(usual))))), 0o755))
+	r := launchPath(t, native().Build(t, "subject", "-pthread", "-Wl,--dynamic-linker="+loader, "testdata/subject.c"), "calls", "3")
+	o := observe(r.Process)
+	r.stop(func(s target.Space) {
+		var regs arch.Regs
+		if sure(s.Threads()[0].Regs(&regs)); regs[o.abi.PC] != symbol(s, "_start") {
+			t.Errorf("held at %#x, and not at %#x", regs[o.abi.PC], symbol(s, "_start"))
+		}
+	})
+	if r.finish(); o.hits != 3 {
+		t.Errorf("%d hits", o.hits)
 	}
 }

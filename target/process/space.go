@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -212,16 +211,12 @@ func (s *space) layout() (inject.Layout, error) {
 	if err != nil {
 		return inject.Layout{}, err
 	}
-	stat, err := s.readFile("stat")
-	if err != nil {
-		return inject.Layout{}, err
+	const startBrkField = 47
+	start, ok := procfs.Stat(int(s.tid.Load()), startBrkField)
+	if !ok {
+		return inject.Layout{}, target.ErrGone
 	}
-	layout := inject.Layout{Maps: maps}
-	// start_brk is field 47 of proc_pid_stat(5), and the name ends field 2.
-	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 47-3 {
-		start, _ := strconv.ParseUint(string(fields[47-3]), 10, 64)
-		layout.Heap = inject.HeapRoom(maps, start)
-	}
+	layout := inject.Layout{Maps: maps, Heap: inject.HeapRoom(maps, start)}
 	// The program may raise its limit, so the stack gets the whole gap that
 	// the kernel left below it.
 	if i := slices.IndexFunc(maps, func(m inject.Mapping) bool { return m.Path == "[stack]" }); i > 0 {

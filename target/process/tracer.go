@@ -57,7 +57,8 @@ type tracer struct {
 	held       bool           // the program waits for Resume
 	leaderless bool           // the first process had lost its leader before we came
 	former     []int          // our threads that made earlier tries, and may not have ended yet
-	reports    uint           // how many times listen has been called
+	reports    uint64         // how many times listen has been called
+	calmUntil  uint64         // the report before which it does not poll
 	eager      bool           // the last signal was a trap of ours, so the next may come soon
 	closed     bool
 	files      map[fileID]*image.File
