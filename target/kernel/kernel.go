@@ -36,8 +36,11 @@ type Kernel struct {
 	variables sync.Map
 	// slide is how far KASLR has moved the kernel, and toc its TOC pointer.
 	slide, toc uint64
-	layout     target.TaskLayout
-	clock      target.Clock
+	// mark is bytes that only this kernel has, and anyData a variable of it.
+	mark    arch.Code
+	anyData uint64
+	layout  target.TaskLayout
+	clock   target.Clock
 
 	// turn is held by Stop and while a trap is served. It guards what follows.
 	turn     turn.Lock
@@ -113,20 +116,21 @@ func (k *Kernel) attach(addr string) error {
 	if err != nil {
 		return err
 	}
-	if k.link, err = newLink(k, client); err == nil {
-		err = k.locate()
-	}
-	if err != nil {
+	if k.link, err = newLink(k, client); err != nil {
 		_ = client.Detach() // Connecting stopped the guest.
+		return err
+	}
+	if err := k.locate(); err != nil {
+		_ = k.link.leave()
 		return err
 	}
 	k.vmlinux = k.newVmlinux()
 	k.objects = []*Object{k.vmlinux}
 	go k.link.serve(k.trapped)
-	err = k.locked(func() error {
-		k.link.release() // The link starts out held.
-		return cmp.Or(k.findModules(), k.watchPatching(), k.watchEnd())
-	})
+	k.link.release() // The link starts out held.
+	if err = k.awaitBoot(); err == nil {
+		err = k.locked(func() error { return cmp.Or(k.findModules(), k.watchPatching(), k.watchEnd()) })
+	}
 	if err == nil {
 		err = k.inWorker(k.settle)
 	}

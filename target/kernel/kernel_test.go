@@ -96,7 +96,7 @@ func (s session) layout(t *testing.T) {
 	inFile, err := k.Image().Sites()
 	check(t, err)
 	inFile = slices.DeleteFunc(slices.Clone(inFile), func(s target.Site) bool { return !m.Contains(s.Addr + m.Bias) })
-	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr }) {
+	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr && a.Form == b.Form }) {
 		t.Errorf("%d sites, and the image has %d", len(sites), len(inFile))
 	}
 	// On ppc64, Linux also lists the sites of weak functions that were overridden.

@@ -184,8 +184,11 @@ func (l *link) next() (*cpu, bool) {
 		l.mu.Unlock()
 		stop, err := l.client.Wait()
 		l.mu.Lock()
-		for try := 0; err == nil && stop.Kind == rsp.Stopped && !l.arrive(stop) && try < maxNudges; try++ {
-			stop, err = l.nudge()
+		if err == nil {
+			stop, err = l.settle(stop)
+		}
+		if err != nil && l.client.Err() == nil {
+			_ = l.leave() // The first error says more.
 		}
 		if err != nil || stop.Kind != rsp.Stopped {
 			l.end(err)
@@ -212,19 +215,6 @@ func (l *link) trapper(stop rsp.Stop) *cpu {
 		return nil
 	}
 	return l.cpus[i]
-}
-
-// maxNudges bounds the wait for a CPU to enter the kernel, at about ten seconds.
-const maxNudges = 20000
-
-// nudge lets the guest run for a moment.
-func (l *link) nudge() (rsp.Stop, error) {
-	if err := l.resume(); err != nil {
-		return rsp.Stop{}, err
-	}
-	time.Sleep(100 * time.Microsecond)
-	_ = l.client.Interrupt() // Wait sees the same failure.
-	return l.client.Wait()
 }
 
 func (l *link) addBreak(addr uint64) error {
@@ -257,12 +247,17 @@ func (l *link) breaksAt(addr uint64) bool {
 
 func (l *link) detach() error {
 	return l.use(func() error {
-		err := errors.Join(
-			l.client.ClearBreak(len(l.k.abi.Trap), slices.Collect(maps.Keys(l.breaks))...),
-			l.leaveView(),
-			l.client.Detach(),
-		)
+		err := l.leave()
 		l.end(nil)
 		return err
 	})
+}
+
+// leave lets the guest run on without us.
+func (l *link) leave() error {
+	return errors.Join(
+		l.client.ClearBreak(len(l.k.abi.Trap), slices.Collect(maps.Keys(l.breaks))...),
+		l.leaveView(),
+		l.client.Detach(),
+	)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/rsp"
 )
 
 const (
@@ -66,8 +67,10 @@ func (k *Kernel) locate() error {
 			}
 			for _, slide := range slides {
 				if l.client.Read(mark.Addr+slide, got) == nil && bytes.Equal(got, mark.Bytes) {
-					k.slide = slide
-					return nil
+					k.slide, k.mark = slide, arch.Code{Addr: mark.Addr + slide, Bytes: mark.Bytes}
+					k.anyData = k.symbol("init_task", "_stext")
+					_, err := l.settle(rsp.Stop{})
+					return err
 				}
 			}
 		}
@@ -77,9 +80,6 @@ func (k *Kernel) locate() error {
 		if inKernel {
 			tries++
 		}
-	}
-	if err := l.leaveView(); err != nil {
-		return err
 	}
 	return fmt.Errorf("%s is not the kernel that the guest runs: give the image that it booted, once it has booted", k.file.Path())
 }
@@ -105,4 +105,26 @@ func (k *Kernel) slides(c *cpu, text arch.Range) []uint64 {
 		}
 	}
 	return slides
+}
+
+// awaitBoot waits until the kernel has finished patching itself and has freed
+// its init text.
+func (k *Kernel) awaitBoot() error {
+	running, err := k.types.info.Enum("SYSTEM_RUNNING")
+	if err != nil {
+		return err
+	}
+	state, err := k.variable("system_state", "core_kernel_text", func(_ *reader, addr uint64) bool {
+		return addr > k.symbol("_einittext")
+	})
+	for start := time.Now(); err == nil; time.Sleep(20 * time.Millisecond) {
+		r := k.reader()
+		if now := r.uint(state, 4); r.err != nil || now >= uint64(running) {
+			return r.err
+		}
+		if time.Since(start) > patience {
+			err = fmt.Errorf("the guest has not finished booting within %v", patience)
+		}
+	}
+	return err
 }

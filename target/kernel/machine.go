@@ -133,6 +133,9 @@ func arm64Addresses(code arch.Code) (found []uint64) {
 		case w&0xffc00000 == 0xf9400000: // ldr (unsigned offset)
 			found = append(found, base+8*uint64(w>>10&0xfff))
 			delete(known, rd)
+		case w&0xffc00000 == 0xb9400000: // the same, of 32 bits
+			found = append(found, base+4*uint64(w>>10&0xfff))
+			delete(known, rd)
 		case w&0xffe00c00 == 0xf8400c00: // ldr (pre-index)
 			found = append(found, base+uint64(int32(w<<11)>>23))
 			delete(known, rd)

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -138,17 +139,23 @@ type snapshot struct {
 
 func (o *Object) readText(r *reader) (s snapshot) {
 	s.Code = arch.Code{Addr: o.bounds.Start, Bytes: r.bytes(o.loaded().Start, o.bounds.Len())}
+	callOps, noOps := o.k.symbol("ftrace_find_unique_ops") != 0, o.k.symbol("ftrace_nop_ops")
 	for _, rec := range r.records(o.loaded()) {
 		addr := rec.addr - o.bias
 		i := target.FuncAt(o.funcs, addr)
 		if i < 0 || rec.flags&recordDisabled != 0 {
 			continue
 		}
-		// A site's table entry is the site, or a little before it.
-		for _, entry := range []uint64{addr, 0, addr - 4} {
+		// The record does not say what its table entry was: before the function
+		// if there is room for an ops pointer, or else at or just before the site.
+		entries := []uint64{o.funcs[i].Start - 8, 0, addr, addr - 4}
+		if !callOps {
+			entries = entries[1:]
+		}
+		for _, entry := range entries {
 			site, state, ok := o.k.prober.Recognize(s.Code, arch.Query{Entry: entry, Func: o.funcs[i].Range, Module: o.IsModule()})
 			if ok && site.Addr == addr {
-				site.Func, state = o.funcs[i].Start, arch.State{Kind: arch.Off, Ops: state.Ops}
+				site.Func, state = o.funcs[i].Start, arch.State{Kind: arch.Off, Ops: cmp.Or(noOps, state.Ops)}
 				r.fail(o.k.prober.Encode(s.At(site.Window().Start, site.Form.Size), site, state))
 				s.sites = append(s.sites, target.Site{Site: site, State: state})
 				break

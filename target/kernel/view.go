@@ -1,8 +1,11 @@
 package kernel
 
 import (
+	"bytes"
 	"errors"
+	"time"
 
+	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/rsp"
 )
 
@@ -24,13 +27,40 @@ func (l *link) arrive(stop rsp.Stop) bool {
 		_ = l.enterView(c)
 		return true
 	}
-	var probe [1]byte
+	// With page-table isolation a program's CPU may see the kernel's text but not
+	// its data, and one that was never started sees something else.
+	mark := l.k.mark
+	probes := []arch.Code{{Addr: mark.Addr, Bytes: make([]byte, len(mark.Bytes))}, {Addr: l.k.anyData, Bytes: make([]byte, 1)}}
 	for _, c := range l.cpus {
-		if l.enterView(c) == nil && l.client.Read(l.k.vmlinux.bounds.Start+l.k.slide, probe[:]) == nil {
+		if l.enterView(c) == nil && l.client.ReadRuns(probes) == nil && bytes.Equal(probes[0].Bytes, mark.Bytes) {
 			return true
 		}
 	}
 	return false
+}
+
+// maxNudges bounds the wait for a CPU to enter the kernel, at some seconds.
+const maxNudges = 20000
+
+// settle lets the guest run on from a stop until there is a view.
+func (l *link) settle(stop rsp.Stop) (_ rsp.Stop, err error) {
+	for try := 0; err == nil && stop.Kind == rsp.Stopped && !l.arrive(stop); try++ {
+		if try == maxNudges {
+			return stop, errors.New("the guest no longer runs this kernel: was it reset?")
+		}
+		stop, err = l.nudge()
+	}
+	return stop, err
+}
+
+// nudge lets the guest run for a moment.
+func (l *link) nudge() (rsp.Stop, error) {
+	if err := l.resume(); err != nil {
+		return rsp.Stop{}, err
+	}
+	time.Sleep(100 * time.Microsecond)
+	_ = l.client.Interrupt() // Wait sees the same failure.
+	return l.client.Wait()
 }
 
 func (l *link) enterView(c *cpu) error {
