@@ -23,13 +23,26 @@ func TestPatchedKernelAndModule(t *testing.T) {
 
 		module := open(t, k.Module(t, "drivers/net/dummy"))
 		must(module.Call(sitesNamed(module, "dummy_setup", "dummy_init_module", "init_module"), "set_multicast_list"))
+		// Each architecture's dummy.ko imports one of these, and ppc64 must refuse.
+		var err error
+		for _, name := range []string{"__SCT__cond_resched", "dynamic_cond_resched", "__cond_resched"} {
+			if _, err = module.Call(sitesNamed(module, "dummy_validate"), name); err == nil {
+				break
+			}
+		}
+		changed := 4
+		if k.Arch == "ppc64el" && err != nil && strings.Contains(err.Error(), "TOC") {
+			changed--
+		} else {
+			check(t, err)
+		}
 		check(t, module.Nop(sitesNamed(module, "dummy_dev_init")))
 		path := filepath.Join(t.TempDir(), "dummy.ko")
 		notes := must(module.Save(path))
 		if len(notes) != 1 || !strings.Contains(notes[0], "signature") {
 			t.Errorf("notes: %q", notes)
 		}
-		if f := open(t, path); f.Kind() != image.Module || len(must(f.Sites())) != len(must(module.Sites()))-3 {
+		if f := open(t, path); f.Kind() != image.Module || len(must(f.Sites())) != len(must(module.Sites()))-changed {
 			t.Errorf("%d sites are left of %d", len(must(f.Sites())), len(must(module.Sites())))
 		}
 

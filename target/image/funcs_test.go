@@ -1,6 +1,7 @@
 package image_test
 
 import (
+	"bytes"
 	"debug/elf"
 	"fmt"
 	"os"
@@ -12,6 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ulikunitz/xz"
+
+	"github.com/ktext/ktext/internal/testelf"
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/image"
@@ -192,6 +196,19 @@ func TestSeparateDebugFile(t *testing.T) {
 				t.Errorf("the sites of a debug file: %v", err)
 			}
 		})
+	}
+}
+
+func TestEmbeddedDebugFile(t *testing.T) {
+	var packed bytes.Buffer
+	z := must(xz.NewWriter(&packed))
+	must(z.Write(testelf.Program().Bytes()))
+	check(t, z.Close())
+	stripped := testelf.Program()
+	stripped.Section(".symtab").Type = elf.SHT_NULL
+	stripped.Add(".gnu_debugdata", packed.Bytes())
+	if fn := funcNamed(t, open(t, write(t, "stripped", stripped.Bytes())), "second"); fn.Start != testelf.Text+16 {
+		t.Errorf("second is %v", fn)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ktext/ktext/internal/testelf"
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/internal/testkernel"
 	"github.com/ktext/ktext/target"
@@ -72,19 +73,39 @@ func TestStockKernelEqualsVmlinux(t *testing.T) {
 	})
 }
 
+func gzipped(t *testing.T, data []byte) []byte {
+	var packed bytes.Buffer
+	z := gzip.NewWriter(&packed)
+	must(z.Write(data))
+	check(t, z.Close())
+	return packed.Bytes()
+}
+
+func TestKernelWrappings(t *testing.T) {
+	flat := testelf.FlatKernel()
+	packed := gzipped(t, flat)
+	for name, data := range map[string][]byte{
+		"Image":    flat,
+		"Image.gz": packed,
+		"bzImage":  bzImage(packed[:len(packed)-4], len(flat)),
+		"zboot":    append(le.AppendUint32([]byte("MZ\x00\x00zimg\x14\x00\x00\x00"), uint32(len(packed))), append([]byte("gzip"), packed...)...),
+	} {
+		f := open(t, write(t, name, data))
+		if fn := funcNamed(t, f, "f299"); len(f.Funcs()) != 300 || fn.Start != f.Entry()+64+4*299 || fn.Len() != 4 {
+			t.Errorf("%s has %d functions, the last %v", name, len(f.Funcs()), fn)
+		}
+	}
+}
+
 func TestModule(t *testing.T) {
 	testkernel.Each(t, func(t *testing.T, k testkernel.Kernel) {
 		plain := k.DebugModule(t)
-		var packed bytes.Buffer
-		z := gzip.NewWriter(&packed)
-		must(z.Write(must(os.ReadFile(plain))))
-		check(t, z.Close())
 		zst := filepath.Join(t.TempDir(), "dummy.ko.zst")
 		testenv.Output(t, exec.CommandContext(t.Context(), testenv.Tool(t, "zstd", "zstd"), "-q", "-o", zst, plain))
 
 		// objdump lists the relocations that fill the table.
 		relocs := testenv.Output(t, exec.CommandContext(t.Context(), k.Toolchain().Tool(t, "objdump"), "-r", "-j", siteTable(k), plain))
-		for _, path := range []string{plain, k.Module(t, "drivers/net/dummy"), write(t, "dummy.ko.gz", packed.Bytes()), zst} {
+		for _, path := range []string{plain, k.Module(t, "drivers/net/dummy"), write(t, "dummy.ko.gz", gzipped(t, must(os.ReadFile(plain)))), zst} {
 			f := open(t, path)
 			sites := must(f.Sites())
 			if want := strings.Count(relocs, " R_"); f.Name() != "dummy" || f.Kind() != image.Module || len(sites) != want || len(f.Orphans()) != 0 {

@@ -150,6 +150,22 @@ func TestPatchedProgramsRun(t *testing.T) {
 	}
 }
 
+func TestPatchedLibraryRuns(t *testing.T) {
+	for _, c := range toolchains {
+		t.Run(c.Arch, func(t *testing.T) {
+			t.Parallel()
+			library := c.Build(t, "libwork.so", "-O1", "-pg", "-shared", "-fPIC", "testdata/work.c", "testdata/hook.c")
+			program := c.Build(t, "work", library)
+			f := open(t, library)
+			if left := must(f.Call(sitesNamed(f, "work_", "hook"), "hook")); len(left) != 2 {
+				t.Errorf("%d sites were left, want that of hook, and of hook_helper behind its PLT entry", len(left))
+			}
+			must(f.Save(library))
+			build{chain: c}.expect(t, program, calls, 1)
+		})
+	}
+}
+
 func TestStrippedProgramHasTheSameSites(t *testing.T) {
 	for _, b := range builds {
 		if b.rare || strings.Contains(b.flags, "-static") { // nothing then says which function is mcount
