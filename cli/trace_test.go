@@ -227,6 +227,7 @@ func TestTraceThatCannotStartCostsNothing(t *testing.T) {
 		"-f leef":                "did you mean leaf",
 		"-f leaf -f !leaf":       "widen the filter",
 		"--mode count --depth 2": "need mode graph",
+		"-o " + program:          "is a program",
 		"-o /no/such/t.ktext":    "/no/such/t.ktext",
 	} {
 		got := outcomeOf(t, command(t, slices.Concat([]string{"trace", "-o", path}, strings.Fields(options), []string{program, "1", "1"})...))

@@ -64,9 +64,10 @@ func (tr *Tracer) hook(s selection) error {
 		return err
 	}
 	kept, useless := p.review(hooks)
-	tr.hooks = append(tr.hooks, hooks...)
+	tr.hooks = append(tr.hooks, kept...)
 	if len(useless) > 0 {
 		if err := tr.engine.Change(nil, useless); err != nil {
+			tr.hooks = append(tr.hooks, useless...)
 			return err
 		}
 	}

@@ -231,6 +231,7 @@ func (tr *Tracer) detach() error {
 func (tr *Tracer) finish() error {
 	detachErr := tr.detach()
 	now := tr.now()
+	tr.coverYields()
 	close(tr.stop)
 	<-tr.done
 	tr.engine.Flush()
@@ -243,6 +244,22 @@ func (tr *Tracer) finish() error {
 	tr.coverage.Lost = lost
 	tr.mu.Unlock()
 	return cmp.Or(err, detachErr, tr.engine.Release(), tr.engine.Err())
+}
+
+// coverYields notes the functions that a kernel's own tracer took for a while.
+func (tr *Tracer) coverYields() {
+	if !tr.target.Caps().Kernel {
+		return
+	}
+	var gaps Coverage
+	for _, h := range tr.hooks {
+		if kind, fn := recorder.Untag(h.Tag); kind == recorder.Entry && h.Yielded() {
+			f := tr.recorder.Func(fn)
+			gaps.Traced--
+			gaps.Untraced = append(gaps.Untraced, Gap{f.Name, f.Module, detour.ErrHeld})
+		}
+	}
+	tr.cover(gaps)
 }
 
 // Coverage says which functions have been traced so far.

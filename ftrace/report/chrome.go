@@ -7,8 +7,8 @@ import (
 	"github.com/ktext/ktext/ftrace/tracefile"
 )
 
-// firstGoroutineTID is above every thread ID that Linux gives out.
-const firstGoroutineTID = 1 << 22
+// firstGoroutineTID is free, since only a kernel has idle tasks.
+const firstGoroutineTID = tracefile.IdleTID
 
 // Chrome writes a graph or entry trace in the Trace Event Format, which
 // Perfetto and chrome://tracing open.

@@ -84,11 +84,22 @@ func (s *spellings) of(fn uint32) string {
 	return *known
 }
 
+// trackLabel is the short form of trackName.
+func trackLabel(dst []byte, t tracefile.Track) []byte {
+	switch {
+	case t.Goroutine != 0:
+		return strconv.AppendInt(append(dst, 'g'), int64(t.Goroutine), 10)
+	case t.TID >= tracefile.IdleTID:
+		return strconv.AppendInt(append(dst, "idle/"...), int64(t.TID-tracefile.IdleTID), 10)
+	}
+	return strconv.AppendInt(dst, int64(t.TID), 10)
+}
+
 func trackName(t tracefile.Track) string {
 	if t.Goroutine != 0 {
 		return "goroutine " + strconv.Itoa(t.Goroutine)
 	}
-	return "thread " + strconv.Itoa(t.TID)
+	return string(trackLabel([]byte("thread "), t))
 }
 
 // appendFixed appends v/unit with as many decimals as the power of ten has zeros.

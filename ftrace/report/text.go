@@ -27,11 +27,7 @@ func Text(w io.Writer, r *tracefile.Reader) error {
 	}
 	p.out.printf("%8s %13s | function\n", "thread", heading)
 	return p.out.finish(each(r, func(b tracefile.Batch) error {
-		p.label = p.label[:0]
-		if b.Track.Goroutine != 0 {
-			p.label = append(p.label, 'g')
-		}
-		p.label = strconv.AppendInt(p.label, int64(b.Track.TID+b.Track.Goroutine), 10)
+		p.label = trackLabel(p.label[:0], b.Track)
 		add(b)
 		return p.out.err()
 	}))

@@ -1,7 +1,9 @@
 package tracefile
 
 import (
+	"debug/elf"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -11,7 +13,7 @@ import (
 // Create makes a file for a trace that only its owner can read, since names and
 // times say much about a program. A file that is already at path stays until the
 // first write succeeds, so a tracer that fails to start costs nothing. A pipe or
-// device is written to as it is.
+// device is written to as it is, and a program is never replaced.
 func Create(path string) (io.WriteCloser, error) {
 	if info, err := os.Stat(path); err == nil {
 		// This also finds out whether the file is ours to replace.
@@ -23,6 +25,9 @@ func Create(path string) (io.WriteCloser, error) {
 			return existing, nil
 		}
 		existing.Close()
+		if isELF(path) {
+			return nil, fmt.Errorf("%s is a program, which a trace would replace; name another file", path)
+		}
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return nil, err
 		}
@@ -32,6 +37,16 @@ func Create(path string) (io.WriteCloser, error) {
 		return nil, named(err, path)
 	}
 	return &replacement{file: file, path: path}, nil
+}
+
+func isELF(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, int64(len(elf.ELFMAG))))
+	return string(start) == elf.ELFMAG
 }
 
 // replacement is a temporary file that takes its real name when it has content.

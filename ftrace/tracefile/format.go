@@ -64,11 +64,15 @@ type Func struct {
 // Track is a sequence of well-nested calls.
 type Track struct {
 	PID int
-	// TID is a thread, or in a kernel a CPU. It is zero for a goroutine.
+	// TID is a thread, or a task of a kernel. It is zero for a goroutine, and
+	// [IdleTID] + n for the idle task of CPU n.
 	TID int
 	// Goroutine, unless zero, numbers a goroutine in order of appearance.
 	Goroutine int
 }
+
+// IdleTID is above every ID that Linux gives to a thread.
+const IdleTID = 1 << 22
 
 // Event is the start or end of a call.
 type Event struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktext/ktext/ftrace/tracefile"
 	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/target"
 )
 
 // A goroutine's stack moves, so its stack pointer is taken from the stack's top.
@@ -53,8 +54,8 @@ type goroutine struct {
 }
 
 // Record implements [detour.Sink] for Go. A hit in assembly has no values, since
-// its registers may hold anything. It is the goroutine's that last ran on the
-// thread if it is on that one's stack, and otherwise the thread's.
+// its registers may hold anything, and so goes with the thread's last goroutine.
+// A hit that is not on the goroutine's stack, as in a signal, is the thread's.
 func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -65,15 +66,13 @@ func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 	if len(values) == GoValues {
 		r.switchTo(thread, values[GoG])
 		thread.low, thread.high = values[GoStackLow], values[GoStackHigh]
-	} else if e.SP()-uint32(thread.low) > uint32(thread.high-thread.low) {
-		r.take(thread, []detour.Event{e})
-		return
 	}
 	t := thread.running
-	if t == nil {
+	if t == nil || e.SP()-uint32(thread.low) > uint32(thread.high-thread.low) {
 		r.take(thread, []detour.Event{e})
 		return
 	}
+	r.leaveAssembly(thread, e.Ticks)
 	if len(t.hits) == 0 {
 		r.holding = append(r.holding, t)
 	} else if e.Ticks < t.hits[len(t.hits)-1].Ticks {
@@ -86,6 +85,19 @@ func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 	}
 	if r.held >= releaseAtHeld {
 		r.release(math.MaxUint64)
+	}
+}
+
+// leaveAssembly ends the thread's calls of assembly that has gone on to Go code.
+// Those switch stacks, and mostly never return.
+func (r *Recorder) leaveAssembly(thread *track, now uint64) {
+	depth := len(thread.calls)
+	for depth > 0 && r.funcs[thread.calls[depth-1].fn].Traits&target.GoAsm != 0 {
+		depth--
+	}
+	if depth < len(thread.calls) {
+		r.unwind(thread, depth, now)
+		r.write(thread)
 	}
 }
 

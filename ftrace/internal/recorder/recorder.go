@@ -113,6 +113,13 @@ func (r *Recorder) AddFuncs(funcs []Func) {
 	}
 }
 
+// Func returns the function with a number.
+func (r *Recorder) Func(fn uint32) Func {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.funcs[fn]
+}
+
 // index returns a function's index in the file, where only those that are
 // called take room.
 func (r *Recorder) index(fn uint32) uint32 {

@@ -142,6 +142,17 @@ func TestGoroutineMovesAndMigrates(t *testing.T) {
 	}
 }
 
+func TestSignalInAGoroutineIsTheThreads(t *testing.T) {
+	var file bytes.Buffer
+	r := start(&file, Config{Mode: tracefile.Stack})
+	for _, e := range hits("+a900 +b1500 -b1500 +c800") {
+		r.Record(thread, e, []uint64{7, 0, 1000})
+	}
+	if got := finish(t, r, &file); got != "a100c0" {
+		t.Error(got)
+	}
+}
+
 // record gives a recorder hits that a target might have scribbled, and returns
 // the trace, which must be readable.
 func record(t *testing.T, c Config, noise []byte, goroutines bool) string {
