@@ -45,6 +45,12 @@ func (e *Engine) change(add, remove []*Hook) error {
 			return firstRefusal(added, e.planner.displaced)
 		})
 	}
+	if err == nil && slices.ContainsFunc(removed, func(h *Hook) bool { return h.handler() != nil }) {
+		running, _, _ := e.figures(0)
+		for _, f := range running {
+			f.callees.sweep()
+		}
+	}
 	if err == nil || len(add) == 0 {
 		return err
 	}

@@ -3,41 +3,14 @@ package detour
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
-	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/agent"
 )
 
 // family is an agent, and the spaces that share it since a fork.
 type family struct {
 	agent.Agent
-	// callees is indexed by the argument of handler routines. It only grows.
-	callees atomic.Pointer[[]callee]
-}
-
-// callee is a hook in one loaded module.
-type callee struct {
-	hook *Hook
-	bias uint64
-	env  arch.Env
-}
-
-// slot remembers a hook's place among the callees.
-type slot struct {
-	family *family
-	bias   uint64
-	index  uint32
-}
-
-// number returns the index of a hook among the callees.
-func (f *family) number(h *Hook, bias uint64, env arch.Env) uint32 {
-	if h.slot.family != f || h.slot.bias != bias {
-		callees := append(*f.callees.Load(), callee{h, bias, env})
-		f.callees.Store(&callees)
-		h.slot = slot{f, bias, uint32(len(callees) - 1)}
-	}
-	return h.slot.index
+	callees callees
 }
 
 // needFamily starts the space's agent, unless it has one.
@@ -46,7 +19,6 @@ func (s *space) needFamily() error {
 		return nil
 	}
 	e, f := s.engine, &family{}
-	f.callees.Store(new([]callee))
 	var err error
 	f.Agent, err = agent.Start(s.Space, agent.Config{
 		Emitter: e.emitter, Caps: e.caps, Sinks: &e.sinks, Counters: &e.counters,

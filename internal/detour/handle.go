@@ -58,20 +58,20 @@ func (e *Engine) newCall(f *family) *agent.Call {
 }
 
 func (c *caller) run() bool {
-	e, hit, callees := c.engine, &c.hit, *c.family.callees.Load()
+	e, hit := c.engine, &c.hit
 	// Not &^, which Go 1.26 compiles for ppc64 with junk in the upper half.
-	index, post := c.Arg%postArg, c.Arg&postArg != 0
-	if int(index) >= len(callees) {
-		return false // the target made it up
+	callee, post := c.family.callees.find(c.Arg%postArg), c.Arg&postArg != 0
+	if callee == nil {
+		return false // its hook has gone, or the target made it up
 	}
-	h := callees[index].hook
+	h := callee.hook
 	if c.Nested {
 		if !post || h.handler().Pre == nil {
 			h.missed.Add(1)
 		}
 		return false
 	}
-	hit.Hook, hit.Bias, hit.Space, hit.TID = h, callees[index].bias, c.Space, c.TID
+	hit.Hook, hit.Bias, hit.Space, hit.TID = h, callee.bias, c.Space, c.TID
 	if hit.Regs[e.abi.PC] = hit.Bias + h.at; post {
 		hit.Regs[e.abi.PC] = hit.Bias + h.next
 	}
@@ -80,7 +80,7 @@ func (c *caller) run() bool {
 	if !diverted {
 		return ok
 	}
-	to := destination{hit.Regs[e.abi.PC], int64(hit.Regs[e.abi.SP] - sp), callees[index].env}
+	to := destination{hit.Regs[e.abi.PC], int64(hit.Regs[e.abi.SP] - sp), callee.env}
 	hit.Regs[e.abi.SP] = sp
 	var err error
 	if c.ReturnTo, err = c.landing(to); err != nil && !errors.Is(err, target.ErrGone) {

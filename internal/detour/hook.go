@@ -42,7 +42,7 @@ type Hook struct {
 	counter  uint32 // 1 + the index of its counter, once it has one
 	order    int64  // its rank among the hooks on an instruction
 	at, next uint64 // the instruction that it stands on and the next; see settle
-	slot     slot   // its latest number among handlers
+	number   uint32 // its latest number among handlers
 	placed   atomic.Pointer[placement]
 	missed   atomic.Uint64
 	yielded  atomic.Bool

@@ -280,7 +280,11 @@ func (w *stubWriter) invokeHandler(h *Hook, flag uint32) error {
 	if err := w.space.needFamily(); err != nil {
 		return err
 	}
-	return w.invoke(agent.Job{Kind: agent.Handle}, nil, w.space.family.number(h, w.Bias, w.env)|flag)
+	number, err := w.space.family.callees.number(h, w.Bias, w.env)
+	if err != nil {
+		return err
+	}
+	return w.invoke(agent.Job{Kind: agent.Handle}, nil, number|flag)
 }
 
 func (w *stubWriter) invoke(job agent.Job, action Action, arg uint32) (err error) {
