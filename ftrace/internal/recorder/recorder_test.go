@@ -170,20 +170,25 @@ func record(t *testing.T, c Config, noise []byte, goroutines bool) string {
 	return finish(t, r, &file)
 }
 
-func FuzzScribbledHits(f *testing.F) {
-	noise := make([]byte, 1<<18)
+func checkScribbledHits(t *testing.T, noise []byte) {
+	// A depth that leaves nothing out turns the quick path off.
+	if record(t, Config{}, noise, false) != record(t, Config{Depth: 1 << 30}, noise, false) {
+		t.Error("the quick path differs from the general one")
+	}
+	for _, c := range []Config{{}, {MinTicks: 9, Rooted: true}, {Mode: tracefile.Entry}, {Mode: tracefile.Count}, {Mode: tracefile.Stack}} {
+		record(t, c, noise, true)
+	}
+}
+
+func TestScribbledHits(t *testing.T) {
+	noise := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
-	f.Add(noise)
-	f.Add(noise[:64])
-	f.Fuzz(func(t *testing.T, noise []byte) {
-		// A depth that leaves nothing out turns the quick path off.
-		if record(t, Config{}, noise, false) != record(t, Config{Depth: 1 << 30}, noise, false) {
-			t.Error("the quick path differs from the general one")
-		}
-		for _, c := range []Config{{}, {MinTicks: 9, Rooted: true}, {Mode: tracefile.Entry}, {Mode: tracefile.Count}, {Mode: tracefile.Stack}} {
-			record(t, c, noise, true)
-		}
-	})
+	checkScribbledHits(t, noise)
+}
+
+func FuzzScribbledHits(f *testing.F) {
+	f.Add([]byte{0, 7, 0, 99, 8, 6, 0, 99, 19, 6, 0, 99, 16, 6, 0, 3, 17, 6, 251, 99, 1, 7, 0, 99})
+	f.Fuzz(checkScribbledHits)
 }
 
 // BenchmarkRecord covers all that the tracer does for an event, with the write.
