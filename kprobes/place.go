@@ -17,6 +17,24 @@ import (
 type place struct {
 	module, symbol string
 	offset, addr   uint64
+	// object, unless nil, is the only one that module names.
+	object target.Object
+}
+
+// within narrows a place to one object, unless that is nil.
+func (p place) within(o target.Object) place {
+	if o != nil {
+		p.module, p.object = o.Name(), o
+	}
+	return p
+}
+
+// excludes reports whether the place names a module, and o is another.
+func (p place) excludes(o target.Object) bool {
+	if p.object != nil {
+		return o != p.object
+	}
+	return p.module != "" && !isModule(o, p.module)
 }
 
 // spot is an instruction of an object, as linked.
@@ -91,7 +109,7 @@ func (s *Session) modules(spaces []target.Space) ([]module, error) {
 func (p *point) bindFirst(modules []module) error {
 	at, named := p.place, false
 	for _, m := range modules {
-		if at.module != "" && !isModule(m.Object, at.module) || slices.Contains(p.objects, m.Object) {
+		if at.excludes(m.Object) || slices.Contains(p.objects, m.Object) {
 			continue
 		}
 		named = true
@@ -112,7 +130,7 @@ func (p *point) bindFirst(modules []module) error {
 func unknownSymbol(at place, modules []module) error {
 	hint := names.Suggest(at.symbol, func(yield func(string) bool) {
 		for _, m := range modules {
-			if at.module != "" && !isModule(m.Object, at.module) {
+			if at.excludes(m.Object) {
 				continue
 			}
 			for _, f := range m.Object.Funcs() {
@@ -294,7 +312,7 @@ func (s *Session) bindLate(m module, modules []module) {
 			p.attachLate(p.awaits(modules))
 		}
 		if slices.Contains(p.objects, m.Object) || at.module == "" && (!m.main || at.symbol == "") ||
-			at.module != "" && !isModule(m.Object, at.module) {
+			at.excludes(m.Object) {
 			continue
 		}
 		more, err := p.bind(m)

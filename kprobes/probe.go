@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/target"
 )
 
 // Probe fires before an instruction runs. One without handlers or Record only
@@ -17,6 +18,9 @@ type Probe struct {
 	// loaded yet. With it, Addr is as the module's file has it.
 	Module, Symbol string
 	Offset, Addr   uint64
+	// Object may stand for Module, and means no other of the same name. With it,
+	// the address of a function means where its calls begin, as Symbol does.
+	Object target.Object
 
 	// If must hold in full, or the hit is not counted, and neither Pre nor
 	// Record is called. It cannot be used with Post.
@@ -71,7 +75,7 @@ const (
 )
 
 func (p *Probe) prepare(s *Session) (*point, error) {
-	if err := p.reset(s, place{p.Module, p.Symbol, p.Offset, p.Addr}); err != nil {
+	if err := p.reset(s, place{module: p.Module, symbol: p.Symbol, offset: p.Offset, addr: p.Addr}.within(p.Object)); err != nil {
 		return nil, err
 	}
 	p.choose(p.Traps, p.Disabled)
@@ -90,7 +94,7 @@ var justCount = &detour.Count{}
 
 func (p *Probe) hookAt(at spot) ([]*detour.Hook, error) {
 	s := p.session
-	if at.entry && p.Symbol != "" {
+	if at.entry && (p.Symbol != "" || p.Object != nil) {
 		// Code that is never called has no shape, and is probed at its start.
 		if entry, err := s.engine.Entry(at.object, at.fn); err == nil {
 			at.addr = entry

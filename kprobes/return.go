@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/target"
 )
 
 // Limits of return probes.
@@ -25,6 +26,7 @@ type ReturnProbe struct {
 	// The function is named as in a [Probe].
 	Module, Symbol string
 	Addr           uint64
+	Object         target.Object
 
 	// Entry, unless nil, runs when the function is called, and reports whether
 	// Return is to run for this call. Return, unless nil, may read and change
@@ -77,7 +79,7 @@ type site struct {
 var followers atomic.Uint32
 
 func (p *ReturnProbe) prepare(s *Session) (*point, error) {
-	if err := p.reset(s, place{module: p.Module, symbol: p.Symbol, addr: p.Addr}); err != nil {
+	if err := p.reset(s, place{module: p.Module, symbol: p.Symbol, addr: p.Addr}.within(p.Object)); err != nil {
 		return nil, err
 	}
 	if p.DataSize < 0 || p.DataSize > MaxDataSize || p.MaxActive > 16*DefaultMaxActive {
