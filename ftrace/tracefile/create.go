@@ -16,6 +16,9 @@ import (
 // device is written to as it is, and a program is never replaced.
 func Create(path string) (io.WriteCloser, error) {
 	if info, err := os.Stat(path); err == nil {
+		if info.Mode().IsRegular() && isELF(path) {
+			return nil, fmt.Errorf("%s is a program, which a trace would replace; name another file", path)
+		}
 		// This also finds out whether the file is ours to replace.
 		existing, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
@@ -25,9 +28,6 @@ func Create(path string) (io.WriteCloser, error) {
 			return existing, nil
 		}
 		existing.Close()
-		if isELF(path) {
-			return nil, fmt.Errorf("%s is a program, which a trace would replace; name another file", path)
-		}
 		if path, err = filepath.EvalSymlinks(path); err != nil {
 			return nil, err
 		}
