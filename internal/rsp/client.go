@@ -161,32 +161,31 @@ func (c *Client) exchange(request []byte) ([]byte, error) {
 // batch makes n requests, several at a time if the stub allows. It stops at the
 // first error, though some later requests may have been carried out.
 func (c *Client) batch(n int, request func(dst []byte, i int) []byte, take func(i int, reply []byte) error) error {
-	step := 1
+	most := 1
 	if c.pipelined {
-		step = window
+		most = window
 	}
-	for start := 0; start < n; start += step {
-		end := min(start+step, n)
-		c.out = c.out[:0]
-		for i := start; i < end; i++ {
-			c.body = request(c.body[:0], i)
-			c.out = appendPacket(c.out, c.body)
-		}
-		first := c.send(c.out)
-		for i := start; i < end && c.broken == nil; i++ {
-			reply, err := c.receive(!c.pipelined)
-			if err != nil {
+	var first error
+	for sent, taken := 0, 0; taken < sent || sent < n && first == nil; taken++ {
+		// Topping up at half way keeps the stub busy while we decode.
+		if sent-taken <= most/2 && sent < n && first == nil {
+			for c.out = c.out[:0]; sent < min(taken+most, n); sent++ {
+				c.body = request(c.body[:0], sent)
+				c.out = appendPacket(c.out, c.body)
+			}
+			if err := c.send(c.out); err != nil {
 				return err
 			}
-			if first == nil {
-				first = take(i, reply)
-			}
 		}
-		if first != nil {
-			return first
+		reply, err := c.receive(!c.pipelined)
+		if err != nil {
+			return err
+		}
+		if first == nil {
+			first = take(taken, reply)
 		}
 	}
-	return nil
+	return first
 }
 
 // commands makes n requests that the stub answers with OK.

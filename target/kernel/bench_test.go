@@ -54,15 +54,23 @@ func BenchmarkHit(b *testing.B) {
 	})
 }
 
-// BenchmarkAllSites turns every site on: as calls, which is what the kernel's
-// own ftrace does, and as a whole tracer.
+// BenchmarkAllSites turns every site on, with the kernel's own ftrace and with
+// ours. The stub's limit is the time that it takes to read the text and write it.
 func BenchmarkAllSites(b *testing.B) {
 	eachGuest(b, func(b *testing.B, s session) {
 		for b.Loop() {
 			linux := timed(func() { s.g.Run(tracing + "echo function >current_tracer") })
 			s.g.Run(tracing + "echo nop >current_tracer")
 			k := dial(b, s.g, s.image)
-			modules(b, k)
+			m := modules(b, k)[0]
+			stub := timed(func() {
+				check(b, k.Guest().Pause(func() error {
+					text := make([]byte, m.Len())
+					check(b, k.Guest().Read(m.Start, text))
+					return k.Guest().Write(m.Start, text)
+				}))
+			})
+			b.ReportMetric(stub.Seconds(), "s/stub")
 			var tracer *ftrace.Tracer
 			var err error
 			ours := timed(func() { tracer, err = ftrace.Trace(k, io.Discard, ftrace.Options{Mode: tracefile.Count}) })

@@ -2,15 +2,16 @@ package kernel_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/internal/testkernel"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/target"
@@ -36,7 +37,7 @@ type session struct {
 }
 
 func boot(t testing.TB, build testkernel.Kernel) session {
-	return session{build, build.Boot(t, testkernel.Options{GDB: true, Script: "dmesg -c >/dev/null", Timeout: 30 * time.Second}), imageFor(t, build)}
+	return session{build, build.Boot(t, testkernel.Options{GDB: true, Script: "dmesg -c >/dev/null"}), imageFor(t, build)}
 }
 
 func TestKernel(t *testing.T) {
@@ -48,15 +49,18 @@ func TestKernel(t *testing.T) {
 		}{
 			{"WrongImage", session.wrongImage},
 			{"Layout", session.layout},
+			{"Guards", session.guards},
 			{"Traps", session.traps},
 			{"Modules", session.modules},
 			{"Memory", session.memory},
 			{"CountsEqualLinux", session.countsEqualLinux},
 			{"Modes", session.modes},
+			{"FullRing", session.fullRing},
 			{"EverySite", session.everySite},
 			{"HandBack", session.handBack},
 			{"ModuleSites", session.moduleSites},
 			{"Redirect", session.redirect},
+			{"Command", session.command},
 			{"PowerOff", session.powerOff},
 		} {
 			// A failure may have left the guest in any state.
@@ -105,17 +109,6 @@ func (s session) layout(t *testing.T) {
 		t.Errorf("%d sites, and the kernel lists %d", len(sites), listed)
 	}
 
-	guards, err := m.Object.(target.Guarded).Guards()
-	check(t, err)
-	reasons := map[string]int{}
-	for _, g := range guards {
-		reasons[g.Reason]++
-	}
-	for _, reason := range []string{"a jump label", "an instruction of the exception table", "a BUG or WARN site", "the kernel's kprobe blacklist"} {
-		if reasons[reason] < 20 {
-			t.Errorf("%d guards for %s", reasons[reason], reason)
-		}
-	}
 	for line := range strings.Lines(s.g.Run("awk 'NR%25==0' /sys/kernel/debug/kprobes/blacklist")) {
 		addr, _ := strconv.ParseUint(line[:strings.Index(line, "-")], 0, 64)
 		if listed, err := m.Object.(target.Blacklister).Blacklisted(addr - m.Bias); m.Contains(addr) && (err != nil || !listed) {
@@ -130,6 +123,38 @@ func (s session) layout(t *testing.T) {
 	check(t, err)
 	if now := number(t, s.g, "cut -d. -f1 /proc/uptime", 10); clock.Hz < 1e6 || clock.Nanos <= 0 || uint64(clock.Nanos/1e9) > now {
 		t.Errorf("the clock is %+v after %d s", clock, now)
+	}
+}
+
+func (s session) guards(t *testing.T) {
+	k := dial(t, s.g, s.image)
+	m := modules(t, k)[0]
+	guards, err := m.Object.(target.Guarded).Guards()
+	check(t, err)
+	session := probe(t, k)
+	for _, reason := range []string{"a jump label", "an instruction of the exception table", "a BUG or WARN site"} {
+		own := slices.DeleteFunc(slices.Clone(guards), func(g target.Guard) bool { return g.Reason != reason })
+		if len(own) < 100 {
+			t.Fatalf("%d guards for %s", len(own), reason)
+		}
+		if err := session.Register(&kprobes.Probe{Addr: own[len(own)/2].Start + m.Bias}); err == nil {
+			t.Errorf("a probe on %s was placed", reason)
+		}
+	}
+	check(t, k.Close())
+	if !testenv.Full() {
+		return
+	}
+	// The debug vmlinux names every table, and has DWARF in place of BTF.
+	debug := modules(t, dial(t, s.g, s.build.Vmlinux(t)))[0]
+	named, err := debug.Object.(target.Guarded).Guards()
+	check(t, err)
+	for _, g := range named {
+		at := g.Start + debug.Bias - m.Bias
+		i, found := slices.BinarySearchFunc(guards, at, func(g target.Guard, at uint64) int { return cmp.Compare(g.Start, at) })
+		if g.Len() < 16 && !found && (i == 0 || !guards[i-1].Contains(at)) {
+			t.Errorf("the stock image leaves %s at %#x unguarded", g.Reason, g.Start)
+		}
 	}
 }
 

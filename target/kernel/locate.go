@@ -110,16 +110,13 @@ func (k *Kernel) slides(c *cpu, text arch.Range) []uint64 {
 // awaitBoot waits until the kernel has finished patching itself and has freed
 // its init text.
 func (k *Kernel) awaitBoot() error {
-	running, err := k.types.info.Enum("SYSTEM_RUNNING")
-	if err != nil {
-		return err
-	}
+	const running = 3 // in enum system_states
 	state, err := k.variable("system_state", "core_kernel_text", func(_ *reader, addr uint64) bool {
 		return addr > k.symbol("_einittext")
 	})
 	for start := time.Now(); err == nil; time.Sleep(20 * time.Millisecond) {
 		r := k.reader()
-		if now := r.uint(state, 4); r.err != nil || now >= uint64(running) {
+		if now := r.uint(state, 4); r.err != nil || now >= running {
 			return r.err
 		}
 		if time.Since(start) > patience {

@@ -124,7 +124,7 @@ func (k *Kernel) modulesChanged() {
 
 // module reads the layout and symbols of a struct module.
 func (r *reader) module(module uint64) *Object {
-	o := &Object{k: r.k, module: module, name: r.text(module, "module.name"), symbols: map[string][]target.Symbol{}}
+	o := &Object{k: r.k, module: module, name: r.text(module, "module.name")}
 	if r.has("module.mem") { // since 6.4
 		part := func(path string) arch.Range {
 			base := r.get(module, path+".base")
@@ -147,6 +147,7 @@ func (r *reader) module(module uint64) *Object {
 
 func (o *Object) addSymbols(symtab, strtab []byte, info *arch.Info) {
 	const maxName = 512
+	o.symbols = map[string][]target.Symbol{}
 	symbols := make([]elf.Sym64, len(symtab)/elf.Sym64Size)
 	_ = binary.Read(bytes.NewReader(symtab), info.ByteOrder, symbols) // The sizes agree.
 	slices.SortStableFunc(symbols, func(a, b elf.Sym64) int { return cmp.Compare(a.Value, b.Value) })
@@ -163,6 +164,11 @@ func (o *Object) addSymbols(symtab, strtab []byte, info *arch.Info) {
 			o.addFunc(name, s, info)
 		}
 		o.symbols[name] = append(o.symbols[name], symbol)
+	}
+	for i, fn := range o.funcs {
+		if uint64(fn.Local) >= fn.Len() {
+			o.funcs[i].Local = 0
+		}
 	}
 }
 

@@ -239,7 +239,11 @@ func (s session) moduleSites(t *testing.T) {
 	check(t, k.Stop(func([]target.Space) error {
 		for _, site := range sites {
 			fn := m.Object.Funcs()[target.FuncAt(m.Object.Funcs(), site.Addr)]
-			_, linux, ok := backend.Recognize(on, arch.Query{Func: fn.Range, Module: true})
+			var entry uint64
+			if start := site.Window().Start; start < fn.Start {
+				entry = start
+			}
+			_, linux, ok := backend.Recognize(on, arch.Query{Entry: entry, Func: fn.Range, Module: true})
 			if !ok || linux.Kind != arch.Calling {
 				return fmt.Errorf("Linux has not turned %s on", fn.Name)
 			}
