@@ -44,6 +44,8 @@ type Task struct {
 	Addr     uint64
 	PID, TID int
 	Comm     string
+	// Dead is set once it has run for the last time.
+	Dead bool
 }
 
 // TaskLayout is where a kernel keeps the facts about its running task.

@@ -20,6 +20,9 @@ const (
 // ID 0. It is above every real one.
 const IdleTID = 1 << 22
 
+// maxRecent is how many tasks are remembered without a look for the dead.
+const maxRecent = 4096
+
 // guest is the agent of a kernel, whose memory we can only copy.
 type guest struct {
 	Config
@@ -34,6 +37,8 @@ type guest struct {
 	cpus   []guestCPU
 	counts []uint64 // as last read
 	left   bool
+	// recent has, for the tasks with events, how often they were since found alive.
+	recent map[guestTask]int
 }
 
 // guestCPU is our side of a CPU's block.
@@ -42,17 +47,23 @@ type guestCPU struct {
 	head, tail, lost uint64
 	// ring is a copy of the part from tail to head, in our byte order.
 	ring []uint64
-	task ThreadID
+	task guestTask
+}
+
+type guestTask struct {
+	addr uint64
+	ThreadID
 }
 
 func startGuest(s target.Guest, c Config) (Agent, error) {
 	a := &guest{Config: c, space: s, layout: s.TaskLayout(), cpus: make([]guestCPU, len(s.Threads())), stop: make(chan struct{})}
+	a.recent = map[guestTask]int{}
 	var err error
 	if a.region, err = s.Alloc(target.Request{Use: target.Shared, Size: uint64(len(a.cpus)) << cpuShift}); err != nil {
 		return nil, err
 	}
 	for i := range a.cpus {
-		a.cpus[i] = guestCPU{block: a.region.Start + uint64(i)<<cpuShift, task: ThreadID{TID: IdleTID + i}}
+		a.cpus[i] = guestCPU{block: a.region.Start + uint64(i)<<cpuShift, task: guestTask{ThreadID: ThreadID{TID: IdleTID + i}}}
 	}
 	go a.poll()
 	return a, nil
@@ -82,6 +93,9 @@ func (a *guest) poll() {
 		}
 		a.paused(func() error {
 			most, err := a.drain()
+			if len(a.recent) > maxRecent && err == nil {
+				a.reportEnds()
+			}
 			if period = min(2*period, mostPoll); most > ringSize/4 {
 				period = max(period/4, leastPoll)
 			}
@@ -176,7 +190,10 @@ func (a *guest) merge() {
 				n += recordSize(int(min(words[n+2], MaxValues))) / 8
 			}
 		}
-		a.Sinks.deliver(first.task, words, min(n, end))
+		a.Sinks.deliver(first.task.ThreadID, words, min(n, end))
+		if first.task.PID != 0 {
+			a.recent[first.task] = 0
+		}
 		first.tail += min(8*uint64(n), first.head-first.tail)
 	}
 }
@@ -188,7 +205,7 @@ func (c *guestCPU) peek(number int) (ticks uint64, ok bool) {
 		if entry[1]&taskSwitch == 0 {
 			return entry[0], true
 		}
-		c.task = ThreadID{PID: int(entry[0] >> 32), TID: cmp.Or(int(uint32(entry[0])), IdleTID+number)}
+		c.task = guestTask{entry[0], ThreadID{PID: int(entry[1] >> 32), TID: cmp.Or(int(entry[1]%taskSwitch), IdleTID+number)}}
 	}
 	c.head = c.tail
 	return 0, false
@@ -221,8 +238,27 @@ func (a *guest) AddCounts(dst []uint64) {
 func (a *guest) Flush() {
 	a.paused(func() error {
 		_, err := a.drain()
+		if err == nil {
+			a.reportEnds()
+		}
 		return err
 	})
+}
+
+// reportEnds tells the sinks of the tasks that have died, and whose calls will
+// never return. A task that is in such a call dies soon after entering it.
+func (a *guest) reportEnds() {
+	const looks = 10
+	for t, alive := range a.recent {
+		now, err := a.space.TaskAt(t.addr)
+		ended := err == nil && (now.Dead || now.TID != t.TID)
+		if ended {
+			a.Sinks.each(func(s Sink) { s.ThreadEnded(t.ThreadID) })
+		}
+		if a.recent[t]++; ended || alive == looks {
+			delete(a.recent, t)
+		}
+	}
 }
 
 func (a *guest) Lost() (lost uint64) {

@@ -22,7 +22,8 @@ const (
 
 const (
 	// taskSwitch, where an event has its argument, marks an entry that says whose
-	// the next events are. In place of the time it has the PID and the TID.
+	// the next events are. It has the task_struct in place of the time, the PID in
+	// place of the stack pointer, and the TID below the mark.
 	taskSwitch = 1 << 31
 	// guestSpins bounds the wait for room: about half a second under emulation.
 	guestSpins = 1 << 27
@@ -100,12 +101,13 @@ func (a *guest) record(b *builder, job Job, block, task arch.Temp, out label) {
 	b.branch(arch.OpIfEqual, t2, t4, same)
 	b.store(t4, block, cpuTask)
 	findSlot()
+	b.store(task, slot, cpuRing)
 	b.access(arch.OpLoad, 4, task, task, a.layout.PID)
 	b.imm(arch.OpShiftLeft, task, task, 32)
 	b.sum(task, task, t4)
-	b.store(task, slot, cpuRing)
 	b.constant(t4, taskSwitch)
-	b.store(t4, slot, cpuRing+8)
+	b.sum(task, task, t4)
+	b.store(task, slot, cpuRing+8)
 	b.imm(arch.OpAddImm, head, head, eventSize)
 	b.place(same)
 	findSlot()

@@ -7,7 +7,7 @@ import (
 )
 
 // lock waits until no other process has the folder.
-func lock(dir string) (unlock func() error, err error) {
+func lock(dir string) (unlock func(), err error) {
 	f, err := os.Open(dir)
 	if err != nil {
 		return nil, err
@@ -16,7 +16,7 @@ func lock(dir string) (unlock func() error, err error) {
 		f.Close()
 		return nil, err
 	}
-	return f.Close, nil
+	return func() { f.Close() }, nil
 }
 
 // dieWithUs ends the command even if the test binary crashes.

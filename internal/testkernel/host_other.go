@@ -8,7 +8,7 @@ import (
 	"os/exec"
 )
 
-func lock(string) (unlock func() error, err error) {
+func lock(string) (unlock func(), err error) {
 	return nil, fmt.Errorf("fetching kernels needs Debian's apt: %w", errors.ErrUnsupported)
 }
 

@@ -45,7 +45,8 @@ type tally struct {
 	good, bad atomic.Uint64
 }
 
-func (*tally) Idle() {}
+func (*tally) Idle()                       {}
+func (*tally) ThreadEnded(detour.ThreadID) {}
 
 func (s *tally) Record(_ detour.ThreadID, _ detour.Event, values []uint64) {
 	if len(values) == agent.MaxValues && values[0] == 1 && values[len(values)-1] == 1 {

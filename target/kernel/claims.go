@@ -92,20 +92,29 @@ func (k *Kernel) watchPatching() error {
 		"ftrace_modify_all_code":               k.ftraceComes,
 		"ftrace_arch_code_modify_post_process": func(*cpu) error { return k.claimsChanged() },
 		"arch_prepare_kprobe":                  k.kprobeComes,
-		// For those that were there before us.
-		"arch_arm_kprobe":        k.kprobeComes,
-		"arch_disarm_kprobe":     k.kprobeComes,
-		"arch_unoptimize_kprobe": k.kprobeComes,
 	} {
 		if _, err := k.watch(name, f); err != nil {
 			return err
 		}
 	}
-	return nil
+	return k.findKprobes()
 }
 
-// kprobeComes leaves the place of a kprobe to the guest from now on, with all
-// that an optimised probe may copy: whole instructions that cover a jump.
+// findKprobes claims the places of those that were there before us. Without the
+// table's symbol they are still safe: only a kernel that optimises none can lack
+// it, and a trap instruction is never probed or moved.
+func (k *Kernel) findKprobes() error {
+	const buckets = 64
+	r, table := k.reader(), k.symbol("kprobe_table")
+	for i := uint64(0); table != 0 && i < buckets; i++ {
+		// A kprobe starts with its link.
+		for kprobe, n := r.word(table+8*i), 0; kprobe != 0 && n < maxList; kprobe, n = r.word(kprobe), n+1 {
+			k.claimKprobe(r.get(kprobe, "kprobe.addr"))
+		}
+	}
+	return r.err
+}
+
 func (k *Kernel) kprobeComes(c *cpu) error {
 	kprobe, err := c.arg(0)
 	r := k.reader()
@@ -113,17 +122,20 @@ func (k *Kernel) kprobeComes(c *cpu) error {
 	if err := cmp.Or(err, r.err); err != nil {
 		return err
 	}
+	k.claimKprobe(addr)
+	return k.claimsChanged()
+}
+
+// claimKprobe leaves the place of a kprobe to the guest from now on, with all
+// that an optimised probe may copy: whole instructions that cover a jump.
+func (k *Kernel) claimKprobe(addr uint64) {
 	place := arch.Range{Start: addr, End: addr}
-	for _, o := range k.objects {
+	for _, o := range k.objects() {
 		for o.loaded().Contains(place.End) && place.Len() < uint64(k.abi.Jump.Len) {
 			place.End += o.insnLen(place.End - o.bias)
 		}
 	}
-	if place.Len() == 0 || slices.Contains(k.claims.kprobes, place) {
-		return nil
-	}
-	k.claims.kprobes = append(k.claims.kprobes, place)
-	return k.claimsChanged()
+	k.claims.kprobes = merged(append(k.claims.kprobes, place))
 }
 
 func (k *Kernel) claimsChanged() error {
@@ -142,7 +154,7 @@ func (k *Kernel) ftraceComes(*cpu) error {
 		return err
 	}
 	batch := patch.New(k.space, k.prober).Batch()
-	for _, o := range k.objects {
+	for _, o := range k.objects() {
 		// One long read is quicker than many short ones.
 		sites := slices.DeleteFunc(slices.Clone(k.claims.coming), func(addr uint64) bool { return !o.loaded().Contains(addr) })
 		if len(sites) == 0 {
@@ -164,7 +176,7 @@ func (k *Kernel) ftraceComes(*cpu) error {
 
 // siteAt returns the site at a loaded address, as linked, and its object or nil.
 func (k *Kernel) siteAt(addr uint64) (*Object, target.Site) {
-	for _, o := range k.objects {
+	for _, o := range k.objects() {
 		if o.loaded().Contains(addr) {
 			sites, _ := o.Sites() // Without them, it has no hooks either.
 			if i, ok := slices.BinarySearchFunc(sites, addr-o.bias, func(s target.Site, addr uint64) int { return cmp.Compare(s.Addr, addr) }); ok {

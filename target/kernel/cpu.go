@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/rsp"
@@ -101,6 +102,8 @@ func (c *cpu) arg(i int) (uint64, error) {
 // it is made, when a stop that was due anyway comes first.
 const maxSteps = 4
 
+const stepTime = 2 * time.Second
+
 // Step runs one instruction, with interrupts and the other CPUs held back. If
 // it faults, the CPU is at the start of the kernel's handler.
 func (c *cpu) Step() (bool, error) {
@@ -119,7 +122,10 @@ func (c *cpu) Step() (bool, error) {
 			if err := l.resume(rsp.Action{Thread: c.thread, Step: true}); err != nil {
 				return err
 			}
-			if _, err := l.client.Wait(); err != nil {
+			// An instruction that halts the CPU would wait for ever for an interrupt.
+			stuck := time.AfterFunc(stepTime, func() { _ = l.client.Interrupt() })
+			_, err := l.client.Wait()
+			if stuck.Stop(); err != nil {
 				return err
 			}
 			if err := c.load(); err != nil {

@@ -244,9 +244,12 @@ func (o *Object) readBlacklist(r *reader) (ranges []arch.Range) {
 		return first != addr && r.word(first+8) == addr && k.vmlinux.loaded().Contains(r.get(first, "kprobe_blacklist_entry.start_addr"))
 	})
 	r.fail(err)
-	for _, entry := range r.list(head, "kprobe_blacklist_entry.list") {
-		if start := r.get(entry, "kprobe_blacklist_entry.start_addr") - o.bias; o.bounds.Contains(start) {
-			ranges = append(ranges, arch.Range{Start: start, End: r.get(entry, "kprobe_blacklist_entry.end_addr") - o.bias})
+	for entry := range r.newestFirst(head, "kprobe_blacklist_entry.list") {
+		start := r.get(entry, "kprobe_blacklist_entry.start_addr")
+		if o.loaded().Contains(start) {
+			ranges = append(ranges, arch.Range{Start: start - o.bias, End: r.get(entry, "kprobe_blacklist_entry.end_addr") - o.bias})
+		} else if o.IsModule() && k.vmlinux.loaded().Contains(start) {
+			break // The rest were added at boot.
 		}
 	}
 	ranges = merged(ranges)

@@ -89,6 +89,8 @@ func probe(t testing.TB, k *kernel.Kernel, points ...kprobes.Point) *kprobes.Ses
 	session, err := kprobes.New(k)
 	check(t, err)
 	t.Cleanup(func() { check(t, session.Close()); check(t, session.Err()) })
-	check(t, session.Register(points...))
+	if len(points) > 0 {
+		check(t, session.Register(points...))
+	}
 	return session
 }

@@ -32,6 +32,8 @@ type Kernel struct {
 	link    *link
 	space   *space
 	vmlinux *Object
+	// loaded is vmlinux and the modules. It is replaced with the turn, never changed.
+	loaded atomic.Pointer[[]*Object]
 	// variables holds the addresses that were found without a symbol.
 	variables sync.Map
 	// slide is how far KASLR has moved the kernel, and toc its TOC pointer.
@@ -49,7 +51,6 @@ type Kernel struct {
 	watches  map[uint64]func(*cpu) error
 	errands  []*errand
 	pools    []*pool
-	objects  []*Object
 	// loading is the modules that were still being set up when we came.
 	loading []uint64
 	claims  claims
@@ -57,6 +58,8 @@ type Kernel struct {
 
 	// draining is set while a pool has regions that are freed but not yet empty.
 	draining atomic.Bool
+	// working is held, without the turn, while a worker is borrowed to empty them.
+	working sync.Mutex
 
 	closeOnce sync.Once
 	closeErr  error
@@ -125,7 +128,7 @@ func (k *Kernel) attach(addr string) error {
 		return err
 	}
 	k.vmlinux = k.newVmlinux()
-	k.objects = []*Object{k.vmlinux}
+	k.loaded.Store(&[]*Object{k.vmlinux})
 	go k.link.serve(k.trapped)
 	k.link.release() // The link starts out held.
 	if err = k.awaitBoot(); err == nil {
@@ -210,6 +213,12 @@ func (k *Kernel) Err() error { return k.link.failure() }
 func (k *Kernel) Close() error {
 	k.closeOnce.Do(func() {
 		restoreErr := k.restore()
+		k.working.Lock()
+		defer k.working.Unlock()
+		// After a failure, text may still lead into the pools.
+		if borrowed := k.awaitErrands(); borrowed && restoreErr == nil {
+			restoreErr = k.inWorker(k.giveBack)
+		}
 		detachErr := k.locked(func() error {
 			k.observer = nil
 			return k.link.detach()
@@ -224,29 +233,28 @@ func (k *Kernel) Close() error {
 	return k.closeErr
 }
 
-func (k *Kernel) restore() (err error) {
+func (k *Kernel) restore() error {
 	k.turn.Take()
 	k.closing = true
 	observer := k.observer
 	k.turn.Give()
-	if observer != nil {
-		err = observer.Closing()
+	if observer == nil {
+		return nil
 	}
-	// A task that is loading a module may be in one of our calls.
-	borrowed := false
-	for busy := true; busy; {
+	return observer.Closing()
+}
+
+// awaitErrands lets a task that is loading a module return from our calls, and
+// reports whether any memory is borrowed.
+func (k *Kernel) awaitErrands() (borrowed bool) {
+	for ; ; time.Sleep(time.Millisecond) {
 		k.turn.Take()
-		busy, borrowed = len(k.errands) > 0, len(k.pools) > 0
+		busy, borrowed := len(k.errands) > 0, len(k.pools) > 0
 		k.turn.Give()
-		if busy {
-			time.Sleep(time.Millisecond)
+		if !busy {
+			return borrowed
 		}
 	}
-	// After a failure, text may still lead into the pools.
-	if err != nil || !borrowed {
-		return err
-	}
-	return k.inWorker(k.giveBack)
 }
 
 // watchEnd lets go of a kernel that is going down while its memory can still

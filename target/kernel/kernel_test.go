@@ -103,9 +103,9 @@ func (s session) layout(t *testing.T) {
 	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr && a.Form == b.Form }) {
 		t.Errorf("%d sites, and the image has %d", len(sites), len(inFile))
 	}
-	// On ppc64, Linux also lists the sites of weak functions that were overridden.
+	// Except on amd64, Linux may also list the sites of weak functions that were overridden.
 	listed := int(number(t, s.g, "grep -vc __ftrace_invalid /sys/kernel/tracing/available_filter_functions", 10))
-	if extra := listed - len(sites); extra < 0 || extra > 0 && (s.build.Arch != "ppc64el" || extra > listed/100) {
+	if extra := listed - len(sites); extra < 0 || extra > 0 && (s.build.Arch == "amd64" || extra > listed/100) {
 		t.Errorf("%d sites, and the kernel lists %d", len(sites), listed)
 	}
 

@@ -76,9 +76,13 @@ func (l *link) hold() error {
 func (l *link) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.holds--; l.holds > 0 || l.ended {
-		return
+	if l.holds--; l.holds == 0 && !l.ended {
+		l.start()
 	}
+}
+
+// start and the other methods below that take no lock are called with it.
+func (l *link) start() {
 	if err := l.resume(); err != nil {
 		l.end(err)
 		return
@@ -87,7 +91,6 @@ func (l *link) release() {
 	l.changed.Broadcast()
 }
 
-// resume and the other methods below that take no lock are called with it.
 func (l *link) resume(actions ...rsp.Action) error {
 	if err := l.leaveView(); err != nil {
 		return err
@@ -197,14 +200,14 @@ func (l *link) next() (*cpu, bool) {
 		l.running, l.interrupted = false, false
 		l.ran, l.resumed = l.ran+time.Since(l.resumed), time.Now()
 		l.changed.Broadcast()
-		// Any other stop that we did not ask for is the user's, by the
-		// emulator's monitor. The guest goes on when we next let go of it.
 		if c := l.trapper(stop); c != nil {
 			l.holds++
 			return c, true
 		}
+		// A stop that we did not ask for is the user's, at the emulator's monitor.
+		// The stub would not tell us of its end, so it cannot last.
 		if l.holds == 0 {
-			l.running = true
+			l.start()
 		}
 	}
 }

@@ -19,7 +19,12 @@ const (
 	moduleComing = 1
 )
 
-func (k *Kernel) hasModules() bool { return k.symbol("find_module") != 0 }
+func (k *Kernel) objects() []*Object { return *k.loaded.Load() }
+
+func (k *Kernel) addObject(o *Object) {
+	all := append(slices.Clone(k.objects()), o)
+	k.loaded.Store(&all)
+}
 
 // moduleList returns every struct module, the oldest first.
 func (r *reader) moduleList() []uint64 {
@@ -36,14 +41,14 @@ func (r *reader) moduleList() []uint64 {
 // do_init_module, ftrace, jump labels and static calls have finished with a
 // module, and none of its code has run.
 func (k *Kernel) findModules() error {
-	if !k.hasModules() {
+	if k.symbol("find_module") == 0 {
 		return nil
 	}
 	r := k.reader()
 	for _, module := range r.moduleList() {
 		switch r.get(module, "module.state") {
 		case moduleLive:
-			k.objects = append(k.objects, r.module(module))
+			k.addObject(r.module(module))
 		case moduleComing:
 			k.loading = append(k.loading, module)
 		}
@@ -56,7 +61,7 @@ func (k *Kernel) adoptLoaded() error {
 	if len(k.loading) == 0 {
 		return nil
 	}
-	r, before := k.reader(), len(k.objects)
+	r, before := k.reader(), len(k.objects())
 	listed := r.moduleList()
 	k.loading = slices.DeleteFunc(k.loading, func(module uint64) bool {
 		if !slices.Contains(listed, module) {
@@ -64,11 +69,11 @@ func (k *Kernel) adoptLoaded() error {
 		}
 		live := r.get(module, "module.state") == moduleLive
 		if o := r.module(module); live && r.err == nil {
-			k.objects = append(k.objects, o)
+			k.addObject(o)
 		}
 		return live
 	})
-	if len(k.objects) > before {
+	if len(k.objects()) > before {
 		k.modulesChanged()
 	}
 	return r.err
@@ -91,7 +96,7 @@ func (k *Kernel) moduleComes(c *cpu) error {
 		return k.provideFor(e, o)
 	}, func(err error) {
 		if !errors.Is(err, target.ErrGone) {
-			k.objects = append(k.objects, o)
+			k.addObject(o)
 			k.modulesChanged()
 		}
 	})
@@ -100,12 +105,13 @@ func (k *Kernel) moduleComes(c *cpu) error {
 
 func (k *Kernel) moduleGoes(c *cpu) error {
 	module, err := c.arg(0)
-	i := slices.IndexFunc(k.objects, func(o *Object) bool { return o.module == module })
+	i := slices.IndexFunc(k.objects(), func(o *Object) bool { return o.module == module })
 	if err != nil || i < 1 {
 		return err
 	}
-	o := k.objects[i]
-	k.objects = slices.Delete(k.objects, i, i+1)
+	o := k.objects()[i]
+	rest := slices.Delete(slices.Clone(k.objects()), i, i+1)
+	k.loaded.Store(&rest)
 	if o.pool != nil {
 		o.pool.promised -= o.promised
 	}

@@ -36,6 +36,7 @@ type Object struct {
 	data   lazy[[]arch.Code]
 	tables lazy[tables]
 	btf    lazy[[]byte]
+	ownTOC lazy[uint64]
 }
 
 var (
@@ -127,10 +128,7 @@ func (o *Object) Sites() ([]target.Site, error) {
 	return s.sites, err
 }
 
-func (o *Object) fetchText() error {
-	_, err := o.text.get(o, o.readText)
-	return err
-}
+const maxSiteOffset = 16
 
 type snapshot struct {
 	arch.Code
@@ -154,7 +152,8 @@ func (o *Object) readText(r *reader) (s snapshot) {
 		}
 		for _, entry := range entries {
 			site, state, ok := o.k.prober.Recognize(s.Code, arch.Query{Entry: entry, Func: o.funcs[i].Range, Module: o.IsModule()})
-			if ok && site.Addr == addr {
+			// One that is far into a function belongs to an overridden weak one after it.
+			if ok && site.Addr == addr && (site.Form.Late || addr-o.funcs[i].Start <= maxSiteOffset) {
 				site.Func, state = o.funcs[i].Start, arch.State{Kind: arch.Off, Ops: cmp.Or(noOps, state.Ops)}
 				r.fail(o.k.prober.Encode(s.At(site.Window().Start, site.Form.Size), site, state))
 				s.sites = append(s.sites, target.Site{Site: site, State: state})
@@ -170,11 +169,16 @@ func (o *Object) toc() uint64 {
 	if !o.IsModule() || o.k.machine.toc == nil {
 		return o.k.toc
 	}
-	for _, fn := range o.funcs {
-		code := arch.Code{Addr: fn.Start, Bytes: target.BytesAt(o.Text(), fn.Start)}
-		if toc, ok := o.k.machine.toc(code, o.k.prober.Info().ByteOrder); ok {
-			return toc
+	toc, _ := o.ownTOC.get(o, func(r *reader) uint64 {
+		for _, fn := range o.funcs {
+			if fn.Local == 0 {
+				continue
+			}
+			if toc, ok := o.k.machine.toc(arch.Code{Addr: fn.Start, Bytes: r.bytes(fn.Start, 8)}, o.k.prober.Info().ByteOrder); ok {
+				return toc
+			}
 		}
-	}
-	return 0
+		return 0
+	})
+	return toc
 }

@@ -92,8 +92,7 @@ func (k *Kernel) reserve(e *errand) error {
 	} else if err := k.borrowCode(e, kernelCode, k.vmlinux); err != nil {
 		return err
 	}
-	// Modules may come and go while the guest runs.
-	for _, o := range slices.Clone(k.objects[1:]) {
+	for _, o := range k.objects()[1:] {
 		if err := k.provideFor(e, o); err != nil {
 			return err
 		}

@@ -3,6 +3,8 @@ package kernel
 import (
 	"bytes"
 	"fmt"
+	"iter"
+	"slices"
 )
 
 // Limits on what the guest's own counts and lists may make us read.
@@ -86,18 +88,30 @@ func (r *reader) text(base uint64, path string) string {
 }
 
 // list returns the structs that are linked to head by the list_head at path.
-func (r *reader) list(head uint64, path string) (items []uint64) {
-	offset := r.field(path).offset
-	seen := map[uint64]bool{}
-	for at := r.word(head); at != head && r.err == nil; at = r.word(at) {
-		if !isKernel(at) || seen[at] || len(items) == maxList {
-			r.fail(fmt.Errorf("the guest's list at %#x is broken", head))
-			return nil
+func (r *reader) list(head uint64, path string) []uint64 {
+	return slices.Collect(r.follow(head, r.field(path).offset, 0))
+}
+
+// newestFirst yields them from the tail.
+func (r *reader) newestFirst(head uint64, path string) iter.Seq[uint64] {
+	return r.follow(head, r.field(path).offset, 8)
+}
+
+// follow goes along the pointers at link in each node, which is at offset in its
+// struct, until it is back at head.
+func (r *reader) follow(head, offset, link uint64) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		seen := map[uint64]bool{}
+		for at := r.word(head + link); at != head && r.err == nil; at = r.word(at + link) {
+			if !isKernel(at) || seen[at] || len(seen) == maxList {
+				r.fail(fmt.Errorf("the guest's list at %#x is broken", head))
+				return
+			}
+			if seen[at] = true; !yield(at - offset) {
+				return
+			}
 		}
-		seen[at] = true
-		items = append(items, at-offset)
 	}
-	return items
 }
 
 func cString(p []byte) string {

@@ -23,7 +23,12 @@ func (s *space) Free(r target.Region) error {
 
 // recycle lets Alloc have what has been freed. The guest must be able to run.
 func (k *Kernel) recycle() error {
-	if !k.draining.Load() || k.turn.Held() {
+	if k.turn.Held() {
+		return nil
+	}
+	k.working.Lock()
+	defer k.working.Unlock()
+	if !k.draining.Load() {
 		return nil
 	}
 	return k.inWorker(k.drain)

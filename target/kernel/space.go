@@ -34,6 +34,14 @@ func (s *space) Read(addr uint64, p []byte) error {
 }
 
 func (s *space) Write(addr uint64, p []byte) error {
+	// An object's text is what was there before we wrote.
+	for _, o := range s.k.objects() {
+		if text := o.loaded(); addr < text.End && text.Start < addr+uint64(len(p)) {
+			if _, err := o.Sites(); err != nil {
+				return err
+			}
+		}
+	}
 	l := s.k.link
 	return l.withMemory(func() error { return l.client.Write(addr, p) })
 }
@@ -47,12 +55,8 @@ func (s *space) Threads() []target.Thread {
 }
 
 func (s *space) Modules() ([]target.Module, error) {
-	modules := make([]target.Module, len(s.k.objects))
-	for i, o := range s.k.objects {
-		// Whoever asks may patch next, and Text must not show that.
-		if err := o.fetchText(); err != nil {
-			return nil, err
-		}
+	modules := make([]target.Module, len(s.k.objects()))
+	for i, o := range s.k.objects() {
 		modules[i] = target.Module{Object: o, Bias: o.bias, Range: o.loaded(), TOC: o.toc()}
 	}
 	return modules, nil

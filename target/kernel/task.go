@@ -10,13 +10,12 @@ import (
 // maxStack is the size of the largest kernel stack that is searched.
 const maxStack = 32 << 10
 
+// taskDead is TASK_DEAD.
+const taskDead = 0x80
+
 func (k *Kernel) taskLayout() (l target.TaskLayout, err error) {
 	r := k.reader()
-	cpu := "task_struct.thread_info.cpu"
-	if !r.has(cpu) {
-		cpu = "task_struct.cpu" // before 5.16
-	}
-	l.CPU = int(r.field(cpu).offset)
+	l.CPU = int(r.field("task_struct.thread_info.cpu").offset)
 	l.PID, l.TID = int(r.field("task_struct.tgid").offset), int(r.field("task_struct.pid").offset)
 	if k.machine.current != nil {
 		offset, ok := k.machine.current(k)
@@ -57,6 +56,7 @@ func (s *space) TaskAt(addr uint64) (task target.Task, err error) {
 			PID:  int(int32(r.get(addr, "task_struct.tgid"))),
 			TID:  int(int32(r.get(addr, "task_struct.pid"))),
 			Comm: r.text(addr, "task_struct.comm"),
+			Dead: r.get(addr, "task_struct.__state") == taskDead && r.get(addr, "task_struct.on_cpu") == 0,
 		}
 		return r.err
 	})

@@ -117,7 +117,12 @@ func (s session) modes(t *testing.T) {
 			t.Errorf("read_zero is not timed inside vfs_read: %+v", rows)
 		}
 	}
-	r, _ := trace(t, k, ftrace.Options{Mode: tracefile.Stack, Filter: filter}, func() { s.g.Run(copies(1)) })
+	// A call that never returns ends with its task, and not with the trace.
+	r, _ := trace(t, k, ftrace.Options{Filter: []string{"do_exit", "hrtimer_nanosleep"}}, func() { s.g.Run("/bin/true; /bin/usleep 1000000") })
+	if rows := summary(t, r); rows["do_exit"].Calls < 2 || rows["do_exit"].Total >= rows["hrtimer_nanosleep"].Total || rows["hrtimer_nanosleep"].Total.Seconds() < 0.95 {
+		t.Errorf("around a sleep of a second: %+v", rows)
+	}
+	r, _ = trace(t, k, ftrace.Options{Mode: tracefile.Stack, Filter: filter}, func() { s.g.Run(copies(1)) })
 	for _, err := r.Next(); !errors.Is(err, io.EOF); _, err = r.Next() {
 		check(t, err)
 	}
