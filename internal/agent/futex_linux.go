@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -13,8 +14,28 @@ import (
 // wait sleeps while *word is value, for at most d.
 func wait(word *uint32, value uint32, d time.Duration) {
 	timeout := unix.NsecToTimespec(int64(d))
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	sleepOn(word, value, &timeout)
 }
+
+// sleepOn gives up its share of GOMAXPROCS at once. An ordinary system call keeps
+// that for up to 10 ms, and with the tracer's thread doing the same, nothing else
+// would run on a small machine.
+//
+//go:nosplit
+//go:norace
+func sleepOn(word *uint32, value uint32, timeout *unix.Timespec) {
+	entersyscallblock()
+	_, _, _ = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(timeout)), 0, 0)
+	exitsyscall()
+}
+
+// The runtime keeps both for outside use: go.dev/issue/67401.
+
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()
 
 func wake(word *uint32) {
 	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, 1)
