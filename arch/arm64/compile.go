@@ -1,15 +1,11 @@
 package arm64
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
 
 	"github.com/ktext/ktext/arch"
 )
-
-// maxLabels bounds a label's number, far above what any program uses.
-const maxLabels = 1 << 16
 
 // compiler turns one program into a routine.
 type compiler struct {
@@ -28,20 +24,17 @@ type jumpToLabel struct {
 
 // Compile implements [arch.Emitter].
 func (Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, error) {
-	if len(p) == 0 || !endsRoutine(p[len(p)-1].Code) {
-		return arch.Routine{}, errors.New("the program runs past its end")
+	if err := p.Check(&abi); err != nil {
+		return arch.Routine{}, err
 	}
 	c := compiler{assembler: assemble(nil, at), frame: planFrame(p, env), kernel: env.Kernel}
 	c.frame.open(&c.assembler)
 	for i, op := range p {
-		if !isWellFormed(op) || !c.compile(op) {
+		if !c.compile(op) {
 			return arch.Routine{}, fmt.Errorf("operation %d of the program is not valid: %+v", i, op)
 		}
 	}
 	for _, g := range c.gotos {
-		if g.label >= len(c.labels) || c.labels[g.label] < 0 {
-			return arch.Routine{}, fmt.Errorf("the program lacks label %d", g.label)
-		}
 		w, err := g.field.aim(le.Uint32(c.code[g.offset:]), at+uint64(g.offset), at+uint64(c.labels[g.label]))
 		c.fail(err)
 		le.PutUint32(c.code[g.offset:], w)
@@ -50,29 +43,6 @@ func (Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, e
 		return arch.Routine{}, c.err
 	}
 	return arch.Routine{Code: c.code, Labels: c.labels}, nil
-}
-
-func endsRoutine(code arch.OpCode) bool {
-	return code == arch.OpGoto || code == arch.OpReturn || code == arch.OpReturnTo || code == arch.OpChain
-}
-
-func isWellFormed(op arch.Op) bool {
-	if max(op.A, op.B, op.C) >= arch.Temps || op.Label < 0 || op.Label >= maxLabels {
-		return false
-	}
-	switch op.Code {
-	case arch.OpConst, arch.OpAnd, arch.OpChain:
-		return true
-	case arch.OpShiftLeft, arch.OpShiftRight:
-		return uint64(op.Imm) < 64
-	case arch.OpLoad, arch.OpStore, arch.OpLoadAcquire, arch.OpStoreRelease:
-		return bits.OnesCount8(op.Size) == 1 && op.Size <= 8 && fits(op.Imm, 32)
-	case arch.OpGet:
-		return op.Reg <= regFlags && op.Reg != regPC
-	case arch.OpSet:
-		return reg(op.Reg) <= lr || op.Reg == regFlags
-	}
-	return fits(op.Imm, 32)
 }
 
 // compile emits one operation, and reports whether it knows it. Only OpIfBelow
@@ -111,9 +81,6 @@ func (c *compiler) compile(op arch.Op) bool {
 	case arch.OpLabel:
 		for len(c.labels) <= op.Label {
 			c.labels = append(c.labels, -1)
-		}
-		if c.labels[op.Label] >= 0 {
-			return false
 		}
 		c.labels[op.Label] = len(c.code)
 	case arch.OpGoto:

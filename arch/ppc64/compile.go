@@ -1,14 +1,10 @@
 package ppc64
 
 import (
-	"fmt"
 	"math/bits"
 
 	"github.com/ktext/ktext/arch"
 )
-
-// maxLabel is far above what any program uses.
-const maxLabel = 1 << 16
 
 type compiler struct {
 	asm
@@ -23,56 +19,37 @@ type pendingJump struct{ from, label int }
 // Compile implements [arch.Emitter]. A routine saves only what it uses. Its
 // operations leave XER alone, and only comparisons touch CR.
 func (b *Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, error) {
+	if err := p.Check(b.ABI()); err != nil {
+		return arch.Routine{}, err
+	}
 	c := compiler{asm: b.assemble(nil, at), env: env}
 	c.offset[r0], c.offset[regLR] = frameR0, frameLR
 	if env.Kernel {
 		c.add(savedMSR)
 	}
-	for i, op := range p {
-		if !c.plan(op) {
-			return arch.Routine{}, fmt.Errorf("operation %d is invalid: %+v", i, op)
-		}
+	for _, op := range p {
+		c.plan(op)
 	}
 	c.save()
 	for _, op := range p {
 		c.compile(op)
 	}
 	for _, j := range c.jumps {
-		if j.label >= len(c.labels) || c.labels[j.label] < 0 {
-			return arch.Routine{}, fmt.Errorf("label %d is not defined", j.label)
-		}
 		c.link(j.from, c.labels[j.label])
 	}
 	code, err := c.done()
 	return arch.Routine{Code: code, Labels: c.labels}, err
 }
 
-// plan notes what op changes, and reports whether it is valid.
-func (c *compiler) plan(op arch.Op) bool {
-	if max(op.A, op.B, op.C) >= arch.Temps || op.Label < 0 || op.Label > maxLabel {
-		return false
-	}
+// plan notes what op changes.
+func (c *compiler) plan(op arch.Op) {
 	switch op.Code {
-	case arch.OpConst, arch.OpAdd, arch.OpAddImm, arch.OpIndex, arch.OpSub, arch.OpAnd, arch.OpHash,
-		arch.OpArg, arch.OpClock, arch.OpThread:
+	case arch.OpConst, arch.OpAdd, arch.OpAddImm, arch.OpIndex, arch.OpSub, arch.OpAnd, arch.OpHash, arch.OpShiftLeft,
+		arch.OpShiftRight, arch.OpLoad, arch.OpLoadAcquire, arch.OpArg, arch.OpGet, arch.OpClock, arch.OpThread:
 		c.addTemps(op.A)
-	case arch.OpShiftLeft, arch.OpShiftRight:
-		c.addTemps(op.A)
-		return uint64(op.Imm) < 64
-	case arch.OpLoad, arch.OpLoadAcquire:
-		c.addTemps(op.A)
-		fallthrough
-	case arch.OpStore, arch.OpStoreRelease:
-		return op.Size <= 8 && bits.OnesCount8(op.Size) == 1
 	case arch.OpIfZero, arch.OpIfEqual, arch.OpIfNotEqual, arch.OpIfBelow:
 		c.add(regCR)
-	case arch.OpGet:
-		c.addTemps(op.A)
-		return op.Reg < regCount && op.Reg != regPC
 	case arch.OpSet:
-		if op.Reg >= regCount || op.Reg == regPC || reg(op.Reg) == r1 {
-			return false
-		}
 		c.add(op.Reg)
 		c.wholeCR = c.wholeCR || op.Reg == regCR
 	case arch.OpSyscall:
@@ -81,11 +58,7 @@ func (c *compiler) plan(op arch.Op) bool {
 		c.add(3, 4, 5, 6, 7, 8, 9, 10, 11, 12, regCTR, regCR, regXER, savedReturn)
 	case arch.OpCall:
 		c.add(3, savedReturn)
-	case arch.OpFence, arch.OpLabel, arch.OpGoto, arch.OpReturn, arch.OpReturnTo, arch.OpChain:
-	default:
-		return false
 	}
-	return true
 }
 
 func (c *compiler) compile(op arch.Op) {

@@ -1,10 +1,6 @@
 package x86
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-
 	"github.com/ktext/ktext/arch"
 )
 
@@ -34,9 +30,14 @@ type labelJump struct{ op, label, end, size int }
 // instructions that leave them alone for as long as the program allows. Outside
 // a kernel, [arch.OpHash] needs SSE4.2, and [arch.OpThread] FSGSBASE (Linux 5.9).
 func (Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, error) {
-	labels, err := check(p)
-	if err != nil {
+	if err := p.Check(&abi); err != nil {
 		return arch.Routine{}, err
+	}
+	labels := 0
+	for _, op := range p {
+		if op.Code == arch.OpLabel {
+			labels = max(labels, op.Label+1)
+		}
 	}
 	c := compiler{env: env, labels: make([]int, labels), long: make([]bool, len(p))}
 	if env.Kernel {
@@ -63,41 +64,6 @@ func (Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, e
 		return arch.Routine{}, c.err
 	}
 	return arch.Routine{Code: c.code, Labels: c.labels}, nil
-}
-
-// check rejects a malformed program, and counts the labels of any other.
-func check(p arch.Program) (labels int, err error) {
-	const maxLabel = 1 << 16
-	ends := []arch.OpCode{arch.OpGoto, arch.OpReturn, arch.OpReturnTo, arch.OpChain}
-	if len(p) == 0 || !slices.Contains(ends, p[len(p)-1].Code) {
-		return 0, errors.New("the program runs off its end")
-	}
-	defined := map[int]int{}
-	for _, op := range p {
-		if op.Code == arch.OpLabel && uint(op.Label) < maxLabel {
-			defined[op.Label]++
-			labels = max(labels, op.Label+1)
-		}
-	}
-	for i, op := range p {
-		ok := op.Imm == int64(int32(op.Imm))
-		switch op.Code {
-		case arch.OpConst, arch.OpAnd, arch.OpChain:
-			ok = true
-		case arch.OpShiftLeft, arch.OpShiftRight:
-			ok = uint64(op.Imm) < 64
-		case arch.OpLoad, arch.OpStore, arch.OpLoadAcquire, arch.OpStoreRelease:
-			ok = ok && slices.Contains([]uint8{1, 2, 4, 8}, op.Size)
-		case arch.OpLabel, arch.OpGoto, arch.OpIfZero, arch.OpIfEqual, arch.OpIfNotEqual, arch.OpIfBelow:
-			ok = defined[op.Label] == 1
-		case arch.OpGet, arch.OpSet:
-			ok = op.Reg <= regFlags && op.Reg != regPC && (op.Code == arch.OpGet || op.Reg != abi.SP)
-		}
-		if !ok || op.Code > arch.OpChain || max(op.A, op.B, op.C) >= arch.Temps {
-			return 0, fmt.Errorf("operation %d of the program is malformed: %+v", i, op)
-		}
-	}
-	return labels, nil
 }
 
 // link aims the jumps at their labels, and reports whether all of them reach.
