@@ -14,7 +14,7 @@ import (
 )
 
 func TestTraceBehindAStub(t *testing.T) {
-	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64} {
+	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64, testenv.RISCV64} {
 		t.Run(c.Arch, func(t *testing.T) {
 			program := c.Build(t, "prog", "-O2", traceInput(t, "sort.c"))
 			want := testenv.Output(t, c.Command(t, program))

@@ -88,10 +88,27 @@ func eachPort(t *testing.T, test func(t *testing.T, port ports.Port)) {
 	}
 }
 
+// changesLive reports whether a backend turns a site on while threads run. One
+// that does not must refuse, with nothing written.
+func changesLive(t *testing.T, port ports.Port) bool {
+	t.Helper()
+	r := newRig(t, port)
+	r.text.Running = true
+	before := r.code()
+	refuses := errors.Is(r.turnOn(), arch.ErrNeedsStop)
+	if refuses != (port.Tools.Arch == "riscv64") || refuses && !slices.Equal(r.code(), before) {
+		t.Fatalf("a live change is refused: %t, with %d writes", refuses, r.text.Writes.Calls)
+	}
+	return !refuses
+}
+
 // eachText runs a test on stopped and running rigs of every backend.
 func eachText(t *testing.T, test func(t *testing.T, fresh func() *rig)) {
 	eachPort(t, func(t *testing.T, port ports.Port) {
 		for _, running := range []bool{false, true} {
+			if running && !changesLive(t, port) {
+				continue
+			}
 			t.Run(fmt.Sprint("running=", running), func(t *testing.T) {
 				test(t, func() *rig {
 					r := newRig(t, port)
@@ -134,6 +151,9 @@ func (r *rig) watch(t *testing.T, final [][]byte, change func()) {
 
 func TestTextIsValidAfterEveryWrite(t *testing.T) {
 	eachPort(t, func(t *testing.T, port ports.Port) {
+		if !changesLive(t, port) {
+			return
+		}
 		for _, traps := range []bool{false, true} {
 			r := newRig(t, port)
 			r.text.Running, r.text.Offer.Traps = true, traps
@@ -164,6 +184,9 @@ func TestTextIsValidAfterEveryWrite(t *testing.T) {
 
 func TestTextIsValidThroughoutARollBack(t *testing.T) {
 	eachPort(t, func(t *testing.T, port ports.Port) {
+		if !changesLive(t, port) {
+			return
+		}
 		whole := newRig(t, port)
 		whole.text.Running = true
 		check(t, whole.turnOn())

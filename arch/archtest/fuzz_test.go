@@ -11,15 +11,18 @@ import (
 
 func FuzzSitesAMD64(f *testing.F)   { archtest.FuzzSites(f, ports.AMD64().Port) }
 func FuzzSitesARM64(f *testing.F)   { archtest.FuzzSites(f, ports.ARM64().Port) }
+func FuzzSitesRISCV64(f *testing.F) { archtest.FuzzSites(f, ports.RISCV64().Port) }
 func FuzzSitesPPC64LE(f *testing.F) { archtest.FuzzSites(f, ports.PPC64LE().Port) }
 func FuzzSitesPPC64BE(f *testing.F) { archtest.FuzzSites(f, ports.PPC64().Port) }
 
 func FuzzMovesAMD64(f *testing.F)   { archtest.FuzzMoves(f, ports.AMD64().Port) }
 func FuzzMovesARM64(f *testing.F)   { archtest.FuzzMoves(f, ports.ARM64().Port) }
+func FuzzMovesRISCV64(f *testing.F) { archtest.FuzzMoves(f, ports.RISCV64().Port) }
 func FuzzMovesPPC64LE(f *testing.F) { archtest.FuzzMoves(f, ports.PPC64LE().Port) }
 
 func FuzzBatchesAMD64(f *testing.F)   { archtest.FuzzBatches(f, ports.AMD64().Port) }
 func FuzzBatchesARM64(f *testing.F)   { archtest.FuzzBatches(f, ports.ARM64().Port) }
+func FuzzBatchesRISCV64(f *testing.F) { archtest.FuzzBatches(f, ports.RISCV64().Port) }
 func FuzzBatchesPPC64LE(f *testing.F) { archtest.FuzzBatches(f, ports.PPC64LE().Port) }
 
 func TestRandomInputs(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 // Shapes and calls are found from marks, which must agree with decoding everything.
 func TestMarksAgreeWithDecoding(t *testing.T) {
-	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64} {
+	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64, testenv.RISCV64} {
 		t.Run(c.Arch, func(t *testing.T) {
 			source := t.TempDir() + "/main.c"
 			if err := os.WriteFile(source, []byte("#include <stdio.h>\nint main(int n) { printf(\"%d\", n); }"), 0o600); err != nil {

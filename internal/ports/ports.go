@@ -19,7 +19,7 @@ type Port struct {
 }
 
 // All returns a port for each backend.
-func All() []Port { return []Port{AMD64(), ARM64(), PPC64LE(), PPC64()} }
+func All() []Port { return []Port{AMD64(), ARM64(), PPC64LE(), PPC64(), RISCV64()} }
 
 // profiler is the offset at which samples find their profiler.
 const profiler = 0x2000

@@ -46,6 +46,9 @@ var builds = []build{
 	{testenv.PPC64, "-pg", false},
 	{testenv.PPC64, "-pg -static", true},
 	{testenv.PPC64, "-pg -fpie -pie", true},
+	{testenv.RISCV64, "-fpatchable-function-entry=4 -funwind-tables", false},
+	{testenv.RISCV64, "-fpatchable-function-entry=2 -march=rv64g -static", false},
+	{testenv.RISCV64, "-fpatchable-function-entry=7,3 -fno-pie -no-pie", true},
 }
 
 // compile builds work.c with the hook linked in, or in a library.
