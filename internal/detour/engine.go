@@ -208,7 +208,7 @@ func (e *Engine) Watch(f func(m target.Module, loaded bool)) (cancel func(), err
 	}, err
 }
 
-// The types of [Engine.Shape]; see package flow.
+// Shape and its parts are those of package flow.
 type (
 	Shape    = flow.Shape
 	Exit     = flow.Exit

@@ -166,7 +166,7 @@ func (*Mark) action()     {}
 func (*Record) action()   {}
 func (*Redirect) action() {}
 
-// The types that actions are made of; see package agent.
+// Value and the other parts of actions are those of package agent.
 type (
 	Value      = agent.Value
 	Test       = agent.Test
