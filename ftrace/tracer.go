@@ -148,8 +148,13 @@ func (tr *Tracer) start(out io.Writer) error {
 		Mode: o.Mode, Depth: o.Depth, MinTicks: ticks(o.MinDuration), Rooted: len(o.Under) > 0,
 		StackGap: programStackGap, Now: tr.now, Wake: tr.wakeUp,
 	}
-	if tr.target.Caps().Kernel {
-		config.StackGap = kernelStackGap
+	if tr.target.Caps().Kernel && tr.engine.RunsActions() {
+		// Its clock stands still whenever we hold it, so ours is no guide.
+		tr.now = func() uint64 {
+			now, _ := tr.target.Clock() // It has worked before.
+			return now.Ticks
+		}
+		config.StackGap, config.Now, config.LateEnds = kernelStackGap, tr.now, true
 	}
 	if tr.prober.ABI().Link == arch.NoReg {
 		config.Pushed = 8

@@ -10,12 +10,11 @@ import (
 )
 
 // Clock implements [target.Target]. Times are the guest's CLOCK_MONOTONIC,
-// which stands still while we hold the guest.
+// which stands still while we hold the guest. The point that it gives is about now.
 func (k *Kernel) Clock() (target.Clock, error) {
 	if k.clock.Hz == 0 {
 		return k.clock, fmt.Errorf("the guest's counter: %w", errors.ErrUnsupported)
 	}
-	// The same line, through a point that is about now.
 	now := k.clock
 	now.Ticks += uint64(k.link.runTime().Seconds() * now.Hz)
 	now.Nanos = k.clock.Time(now.Ticks)

@@ -30,6 +30,7 @@ type track struct {
 	// for the stack tracer how many are in the deepest stack.
 	settled  int
 	lastExit uint64
+	lastMark uint64
 	loops    []loop
 
 	goroutine

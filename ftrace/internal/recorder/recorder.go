@@ -61,6 +61,9 @@ type Config struct {
 	StackGap uint32
 	// Now estimates the target's clock, for calls that are open at the end.
 	Now func() uint64
+	// LateEnds is set if word of a thread's end comes long after it. Its open
+	// calls then end with its last event.
+	LateEnds bool
 	// Wake asks, without blocking, for a call of [Recorder.Sync].
 	Wake func()
 }
@@ -134,8 +137,10 @@ func (r *Recorder) index(fn uint32) uint32 {
 func (r *Recorder) Marks(id detour.ThreadID, marks []detour.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.done {
-		r.take(r.thread(id), marks)
+	if !r.done && len(marks) > 0 {
+		t := r.thread(id)
+		t.lastMark = marks[len(marks)-1].Ticks
+		r.take(t, marks)
 	}
 }
 
@@ -229,7 +234,11 @@ func (r *Recorder) ThreadEnded(id detour.ThreadID) {
 		delete(r.threads, id)
 		r.recent = nil
 		r.leaveProcess(t)
-		r.endTrack(t, r.Now())
+		if r.LateEnds {
+			r.endTrack(t, t.lastMark)
+		} else {
+			r.endTrack(t, r.Now())
+		}
 	}
 }
 
