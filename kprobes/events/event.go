@@ -14,7 +14,9 @@ type Event struct {
 	// Time is in nanoseconds on the target's monotonic clock.
 	Time     int64
 	PID, TID int
-	Args     []Arg
+	// Comm is the command name, in the events that have one.
+	Comm string
+	Args []Arg
 }
 
 // Arg is a named value of an event.
@@ -55,6 +57,9 @@ func (e *Event) AppendLine(b []byte) []byte {
 	b[fraction] = '.'
 	b = strconv.AppendInt(append(b, ' '), int64(e.PID), 10)
 	b = strconv.AppendInt(append(b, '/'), int64(e.TID), 10)
+	if e.Comm != "" {
+		b = strconv.AppendQuote(append(b, ' '), e.Comm)
+	}
 	b = append(append(append(b, ' '), names.Printable(e.Probe)...), ':')
 	for _, a := range e.Args {
 		b = a.append(append(append(append(b, ' '), names.Printable(a.Name)...), '='), false)
@@ -69,6 +74,9 @@ func (e *Event) AppendJSON(b []byte) []byte {
 	b = strconv.AppendInt(append(b, `,"time_ns":`...), e.Time, 10)
 	b = strconv.AppendInt(append(b, `,"pid":`...), int64(e.PID), 10)
 	b = strconv.AppendInt(append(b, `,"tid":`...), int64(e.TID), 10)
+	if e.Comm != "" {
+		b = appendJSONString(append(b, `,"comm":`...), e.Comm)
+	}
 	b = append(b, `,"args":{`...)
 	for i, a := range e.Args {
 		if i > 0 {

@@ -152,7 +152,7 @@ func (s *Set) point(p *probe) kprobes.Point {
 		for i, n := range e.Values {
 			args[i].Value = p.args[i].number(n)
 		}
-		s.emit(Event{p.Name, e.Time, e.PID, e.TID, args})
+		s.emit(Event{Probe: p.Name, Time: e.Time, PID: e.PID, TID: e.TID, Args: args})
 	}
 	return k
 }
@@ -186,7 +186,7 @@ func (s *Set) handle(p *probe, h kprobes.Hit, entry []byte) {
 		p.rejected.Add(1)
 	} else if s.options.Emit != nil {
 		pid, tid := h.IDs()
-		s.emit(Event{p.Name, s.now(), pid, tid, args})
+		s.emit(Event{Probe: p.Name, Time: s.now(), PID: pid, TID: tid, Args: args})
 	}
 }
 
