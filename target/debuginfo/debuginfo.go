@@ -52,6 +52,8 @@ type Info struct {
 	kernel *Info
 	format Format
 	source source
+	// symbols is the file, or a module that has none.
+	symbols target.Object
 }
 
 // source is what a format provides.
@@ -73,7 +75,7 @@ func Open(f *image.File, kernel *Info) (*Info, error) {
 	if !ok {
 		return nil, fmt.Errorf("the %s backend does not describe its registers: %w", f.Backend().Info().Name, errors.ErrUnsupported)
 	}
-	in := &Info{file: f, abi: p.ABI(), kernel: kernel, source: noSource{}}
+	in := &Info{file: f, symbols: f, abi: p.ABI(), kernel: kernel, source: noSource{}}
 	holder := f
 	if f.Section(".debug_info") == nil && f.Kind() != image.Module {
 		holder = f.DebugFile()
@@ -116,7 +118,7 @@ func (in *Info) Functions(glob string) ([]*Instance, error) {
 	for _, i := range found {
 		known[i.Func.Start] = known[i.Func.Start] || !i.Inlined
 	}
-	funcs := in.file.Funcs()
+	funcs := in.symbols.Funcs()
 	for n := range funcs {
 		fn := &funcs[n]
 		if fn.Traits&target.Fragment != 0 || known[fn.Start] {
@@ -155,7 +157,7 @@ func (in *Info) symbolPrototype(symbol string) (*prototype, error) {
 		return in.source.prototype(name)
 	}
 	// Static functions may share a name, and nothing says which is described.
-	code := slices.DeleteFunc(in.file.Lookup(symbol), func(s target.Symbol) bool { return s.Kind != target.FuncSymbol })
+	code := slices.DeleteFunc(in.symbols.Lookup(symbol), func(s target.Symbol) bool { return s.Kind != target.FuncSymbol })
 	if len(code) > 1 && in.format == BTF {
 		return nil, unavailable("%d functions are named %s, and only DWARF tells them apart", len(code), symbol)
 	}
