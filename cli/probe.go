@@ -4,18 +4,22 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/kprobes/events"
+	"github.com/ktext/ktext/kprobes/tapset"
 	"github.com/ktext/ktext/target"
 )
 
 // probeJob is what ktext probe has been asked for.
 type probeJob struct {
 	specs     []*events.Spec
+	points    []*tapset.Spec
 	redirects []kprobes.Point
 	traps     kprobes.Traps
 	path      string
@@ -33,10 +37,22 @@ line of Linux's kprobe_events:
   p[:NAME] [MODULE:]SYMBOL[+OFFSET] [NAME=FETCH[:TYPE]]... [if FILTER]
   r[:NAME] [MODULE:]SYMBOL [NAME=FETCH[:TYPE]]... [if FILTER]
 
+or a probe point of SystemTap, with values such as $count, $file->f_flags,
+name=$argv[0]:string and $return. Without any, the parameters are shown.
+
+  kernel.function("GLOB")[.return] [[NAME=]VALUE[:TYPE]]...
+  module("NAME").function("GLOB")[.return] [[NAME=]VALUE[:TYPE]]...
+  process("PATH").function("GLOB")[.return] [[NAME=]VALUE[:TYPE]]...
+
+In a kernel, process.* means process.create, .start, .exec, .exec.complete,
+.exit, .release, .signal.send and .signal.handle.
+
 ` + targetHelp,
 		Example: `  ktext probe -e 'p:open libc:open64 path=$arg1:string' -- ls
   ktext probe -e 'r:got malloc size=$arg1:u64 $retval if size > 4096' -p 1234 --duration 10s
   ktext probe -e 'p malloc' -e 'p free' --count -- ./prog
+  ktext probe -e 'process("./prog").function("parse_*").return $path $return' -- ./prog
+  ktext probe -e 'process.*' --gdb localhost:1234 --image vmlinuz
   ktext probe --redirect parse=libfix.so:parse_fixed,real_parse -- ./prog`,
 	}
 	var job probeJob
@@ -77,7 +93,17 @@ func (job *probeJob) parse(lines, redirects []string) (err error) {
 		}
 		job.redirects = append(job.redirects, &kprobes.Redirect{From: from, To: to, Original: original, Traps: job.traps})
 	}
-	job.specs, err = events.Parse(lines...)
+	var specs, points []string
+	for _, line := range lines {
+		if events.IsSpec(line) {
+			specs = append(specs, line)
+		} else {
+			points = append(points, line)
+		}
+	}
+	if job.specs, err = events.Parse(specs...); err == nil {
+		job.points, err = tapset.Parse(points...)
+	}
 	return err
 }
 
@@ -105,23 +131,37 @@ func (a *app) probe(t target.Target, job probeJob) (_ work, err error) {
 	if err != nil {
 		return work{}, err
 	}
+	points, err := tapset.Register(session, job.points, tapset.Options{Emit: options.Emit, Traps: job.traps})
+	if err != nil {
+		return work{}, err
+	}
+	totals := func() (all []tapset.Total) {
+		for _, total := range set.Totals() {
+			all = append(all, tapset.Total{Total: total})
+		}
+		return append(all, points.Totals()...)
+	}
 	// A file that is there is only replaced once the probes are known to be good.
 	if err := out.start(job.path, session.Done()); err != nil {
 		return work{}, err
 	}
 	return work{out.failed, func() error {
-		placed := set.Totals()
+		// Modes are only known before closing, and hits only after. In between, a
+		// module that loads may add totals.
+		placed := totals()
 		for _, r := range job.redirects {
 			if mode, why := r.(*kprobes.Redirect).Mode(); mode == kprobes.Off {
 				a.notef("%s was not redirected: %v", r.(*kprobes.Redirect).From, cmp.Or(why, errNeverLoaded))
 			}
 		}
 		err := cmp.Or(session.Close(), session.Err())
-		for i, total := range set.Totals() {
-			total.Mode, total.Why = placed[i].Mode, placed[i].Why
+		for _, total := range totals() {
+			if i := slices.IndexFunc(placed, func(p tapset.Total) bool { return p.Probe == total.Probe }); i >= 0 {
+				total.Mode, total.Why, placed = placed[i].Mode, placed[i].Why, placed[i+1:]
+			}
 			a.noteTotal(total, job.count)
 			if job.count {
-				out.total(total)
+				out.total(total.Total)
 			}
 		}
 		if lost := session.Lost(); lost > 0 {
@@ -134,11 +174,21 @@ func (a *app) probe(t target.Target, job probeJob) (_ work, err error) {
 var errNeverLoaded = errors.New("its module was never loaded")
 
 // noteTotal tells what the output alone would not.
-func (a *app) noteTotal(t events.Total, printed bool) {
-	switch {
-	case t.Mode == kprobes.Off:
+func (a *app) noteTotal(t tapset.Total, printed bool) {
+	if t.Mode == kprobes.Off {
 		a.notef("probe %s was not placed: %v", t.Probe, cmp.Or(t.Why, errNeverLoaded))
-	case t.Missed > 0 && !printed:
+		return
+	}
+	if t.Missed > 0 && !printed {
 		a.notef("probe %s missed %d hits", t.Probe, t.Missed)
+	}
+	if errors.Is(t.Why, detour.ErrHeld) {
+		a.notef("probe %s missed the hits of a time: %v", t.Probe, t.Why)
+	}
+	if len(t.Skipped) > 0 {
+		a.notef("probe %s left out %d of its places, such as %v", t.Probe, len(t.Skipped), t.Skipped[0])
+	}
+	if len(t.Unavailable) > 0 && !printed {
+		a.notef("probe %s: %v", t.Probe, t.Unavailable[0])
 	}
 }

@@ -16,7 +16,7 @@ import (
 var whoAndWhen = regexp.MustCompile(`(?m)^\d+\.\d{9} \d+/\d+ |"time_ns":\d+,"pid":\d+,"tid":\d+,|\+0x[0-9a-f]+`)
 
 func TestProbe(t *testing.T) {
-	program := testenv.AMD64.Build(t, "fetch", "-O2", "testdata/fetch.c")
+	program := testenv.AMD64.Build(t, "fetch", "-O2", "-g", "testdata/fetch.c")
 	list := filepath.Join(t.TempDir(), "probes.txt")
 	if err := os.WriteFile(list, []byte("\ufeff# from Windows\r\n\r\np:v visit\r\nr:p price\r\n"), 0o600); err != nil {
 		t.Fatal(err)
@@ -48,6 +48,16 @@ func TestProbe(t *testing.T) {
 			[]string{"--count", "--mode", "trap", "--format", "json", "--event-file", list},
 			"-30", `{"probe":"v","hits":1,"missed":0,"mode":"trap"}` + "\n" + `{"probe":"p","hits":10,"missed":0,"mode":"trap"}`,
 		},
+		{
+			"probe point",
+			[]string{"--format", "json", "-e", `process("fetch").function("vis*").return $g name=$item->next->name $return`},
+			"-30", `{"probe":"process(\"fetch\").function(\"visit\").return","args":{"g":7,"name":"la\u001bst","return":20}}`,
+		},
+		{
+			"both syntaxes counted",
+			[]string{"--count", "--format", "json", "-e", `process.function("price")`, "-e", "r:v visit"},
+			"-30", `{"probe":"v","hits":1,"missed":0,"mode":"handler"}` + "\n" + `{"probe":"process.function(\"price\")","hits":10,"missed":0,"mode":"action"}`,
+		},
 		{"redirect", []string{"--redirect", "price=taxed,real_price"}, "-20", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -69,6 +79,7 @@ func TestProbeRefusalsRunNothingAndKeepTheOutput(t *testing.T) {
 	for says, args := range map[string][]string{
 		"did you mean price":        {"-e", "p prise"},
 		"middle of the instruction": {"-e", "p price+1"},
+		"not a kernel":              {"-e", "p price", "-e", "process.*"},
 		"names data":                {"-e", "p generation"},
 		"no register":               {"-e", "p price %x9"},
 		"no function pointer":       {"--redirect", "price=taxed,nothing"},

@@ -1,0 +1,1 @@
+int discount(int price) { return price - price / 10; }
