@@ -240,7 +240,9 @@ func (g guest) fallbacks(t *testing.T) {
 	equal(t, values("_syscall.exec"), values("_exec.call"))
 	equal(t, values(`kernel.function("wake_up_new_task")`), values("_create.copied"))
 	equal(t, values("_send.completed"), slices.Compact(values("_send.prepared"))) // without the one that was pending
-	if inlined, ready := values(handler), values("_handle.ready"); len(inlined) != len(ready) {
+	// In 6.1 for arm64, GCC has made a second way into handle_signal, of which DWARF says nothing.
+	exact := g.build != testkernel.Kernel{Arch: "arm64", Series: "6.1"}
+	if inlined, ready := values(handler), values("_handle.ready"); len(inlined) > len(ready) || exact && len(inlined) < len(ready) {
 		t.Errorf("%s saw %q, and signal_setup_done %q", handler, inlined, ready)
 	}
 }
