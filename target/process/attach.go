@@ -81,10 +81,11 @@ func (p *tracer) attach(pid int) error {
 func (p *tracer) seizeAll() (*space, error) {
 	s := p.newSpace(p.pid)
 	p.spaces = append(p.spaces, s)
-	setOptions := func(options uintptr) {
+	setOptions := func(options uintptr) (killed bool) {
 		for _, t := range p.threads {
-			_ = ptrace(unix.PTRACE_SETOPTIONS, t.tid, 0, options) // fails only if it has died
+			killed = ptrace(unix.PTRACE_SETOPTIONS, t.tid, 0, options) != nil && !t.gone || killed
 		}
+		return killed
 	}
 	for {
 		tids := slices.DeleteFunc(procfs.Tasks(p.pid), func(tid int) bool { return tid == p.pid })
@@ -103,13 +104,17 @@ func (p *tracer) seizeAll() (*space, error) {
 			setOptions(options)
 			return s, nil
 		}
-		setOptions(options &^ unix.PTRACE_O_TRACEEXIT)
+		// A thread that was killed before that may still stop at its exit.
+		if setOptions(options &^ unix.PTRACE_O_TRACEEXIT) {
+			return s, errOvertaken
+		}
+		p.drain()
 	}
 }
 
 // seizeNew seizes those threads that are new, and reports whether there were any.
 func (p *tracer) seizeNew(s *space, tids []int) (found bool, err error) {
-	reaped := watchForExec(slices.DeleteFunc(slices.Clone(tids), func(tid int) bool { return tid == p.pid }))
+	reaped := watchForExec(p.pid)
 	defer func() {
 		if reaped() {
 			err = errOvertaken
@@ -154,9 +159,9 @@ func seize(tid int, options uintptr) (errno unix.Errno) {
 	return errno
 }
 
-// watchForExec reaps those of the threads that have died, once seizing has
+// watchForExec reaps the threads of pid that have died, once seizing has
 // taken suspiciously long. Its result ends that, and says if there were any.
-func watchForExec(tids []int) (stop func() (reaped bool)) {
+func watchForExec(pid int) (stop func() (reaped bool)) {
 	var reaped bool
 	var wg sync.WaitGroup
 	quit := make(chan struct{})
@@ -167,8 +172,8 @@ func watchForExec(tids []int) (stop func() (reaped bool)) {
 				return
 			case <-time.After(50 * time.Millisecond):
 			}
-			for _, tid := range tids {
-				if st, err := waitid(tid, unix.WALL|unix.WNOHANG|unix.WNOWAIT); err == nil && st.dead {
+			for _, tid := range procfs.Tasks(pid) {
+				if st, err := waitid(tid, unix.WALL|unix.WNOHANG|unix.WNOWAIT); err == nil && st.dead && tid != pid {
 					_, _ = waitid(tid, unix.WALL|unix.WNOHANG) // the report was just seen
 					reaped = true
 				}

@@ -25,9 +25,7 @@ func (p *tracer) listen() bool {
 	// would starve the rest. Now and then all that are ready get their turn.
 	const fairness = 32
 	if p.reports++; p.reports%fairness == 0 && p.collect(unix.WNOHANG) == noted {
-		for p.collect(unix.WNOHANG) == noted {
-			continue
-		}
+		p.drain()
 		return true
 	}
 	// Being woken on another core costs more than the rest of a trap.
@@ -48,6 +46,13 @@ func (p *tracer) poll() (found bool) {
 		}
 	}
 	return found
+}
+
+// drain collects every report that is ready.
+func (p *tracer) drain() {
+	for p.collect(unix.WNOHANG) == noted {
+		continue
+	}
 }
 
 // collectWhile collects until more reports false, or nothing is left to wait for.
