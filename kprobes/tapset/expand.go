@@ -1,6 +1,7 @@
 package tapset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -93,7 +94,8 @@ func (x *expander) point(p point) (routes []route, _ error) {
 		return !ok || hidden(name) && !hidden(p.glob)
 	})
 	if len(matched) == 0 {
-		return nil, missingf("%.200s: no such alias%s", p.glob, names.Suggest(p.glob, slices.Values(slices.DeleteFunc(known, hidden))))
+		hint := names.Suggest(p.glob, slices.Values(slices.DeleteFunc(known, hidden)))
+		return nil, missingf("%.200s: no such alias%s", p.glob, cmp.Or(hint, `; a function is written process.function("NAME") or kernel.function("NAME")`))
 	}
 	for _, name := range matched {
 		found, err := x.alias(name)

@@ -162,3 +162,14 @@ func TestRefusalsLeaveNoProbe(t *testing.T) {
 	}
 	finish()
 }
+
+func TestIndirectFunctionIsNotItsResolver(t *testing.T) {
+	session, finish := launch(t, testenv.Tool(t, "ls", "coreutils"), "/")
+	plain := &kprobes.Probe{Module: "libc", Symbol: "strlen"}
+	check(t, session.Register(plain))
+	set := must(tapset.Register(session, must(tapset.Parse(`process("libc").function("strlen").call`)), tapset.Options{}))
+	finish()
+	if got := set.Totals()[0].Hits; got != plain.Hits() || got < 10 {
+		t.Errorf("%d hits, and by the symbol %d", got, plain.Hits())
+	}
+}

@@ -135,7 +135,9 @@ func (v value) isMistake() bool { return v.err != nil && !errors.Is(v.err, debug
 func parameters(in instance, returns bool) (values []value) {
 	params, _ := in.Params() // without debug information there are none to show
 	for _, name := range params {
-		values = append(values, locate(&expr{name: name, source: "$" + name}, in, returns))
+		if !strings.HasPrefix(name, "~") { // Go's names for results
+			values = append(values, locate(&expr{name: name, source: "$" + name}, in, returns))
+		}
 	}
 	if !returns {
 		return values
