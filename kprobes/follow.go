@@ -73,7 +73,7 @@ func (f *function) entered(h Hit) {
 		case call.flags&looping != 0:
 			call.flags &^= looping
 			return
-		case call.flags&leftByTail != 0 && call.returnAddr == returnAddr:
+		case call.flags&(leftByTail|unfollowed) == leftByTail && call.returnAddr == returnAddr:
 			under, key = call, mix(key, uint64(call.stacked)+1)
 		default:
 			f.finish(h, key, slot, false) // something cut it short
@@ -95,7 +95,7 @@ func (f *function) entered(h Hit) {
 	}
 	if under != nil {
 		under.stacked++
-	} else if slices.ContainsFunc(f.exits, unplaced) && !f.watchReturn(h, returnAddr) {
+	} else if (h.raw.Hook.Bypassed() || slices.ContainsFunc(f.exits, unplaced)) && !f.watchReturn(h, returnAddr) {
 		f.giveUp(call)
 	}
 }

@@ -51,7 +51,19 @@ func (f *function) calleeHooks(at spot) []*detour.Hook {
 	if err != nil {
 		return nil
 	}
-	return f.exitHooks(at.object, shape, true)
+	hooks := f.exitHooks(at.object, shape, true)
+	if len(hooks) == 0 {
+		return nil
+	}
+	// While the callee is redirected, its exits do not run.
+	return append(hooks, &detour.Hook{Object: at.object, Addr: shape.Entry, Flags: detour.Optional, Action: handle(f.c, func(h Hit) {
+		if !h.raw.Hook.Bypassed() {
+			return
+		}
+		if slot := f.table.find(f.key(h, h.SP())); slot >= 0 && f.table.calls[slot].flags&leftByTail != 0 {
+			f.giveUp(&f.table.calls[slot])
+		}
+	})})
 }
 
 // watch has hook place hooks for a loaded address once, and returns whether it

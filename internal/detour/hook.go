@@ -38,11 +38,12 @@ type Hook struct {
 	Flags Flags
 
 	live     atomic.Bool
-	fn       int32  // its function
-	counter  uint32 // 1 + the index of its counter, once it has one
-	order    int64  // its rank among the hooks on an instruction
-	at, next uint64 // the instruction that it stands on and the next; see settle
-	number   uint32 // its latest number among handlers
+	fn       int32       // its function
+	counter  uint32      // 1 + the index of its counter, once it has one
+	bypassed atomic.Bool // its function has a redirect
+	order    int64       // its rank among the hooks on an instruction
+	at, next uint64      // the instruction that it stands on and the next; see settle
+	number   uint32      // its latest number among handlers
 	placed   atomic.Pointer[placement]
 	missed   atomic.Uint64
 	yielded  atomic.Bool

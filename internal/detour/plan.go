@@ -106,6 +106,7 @@ func (p *planner) findSpots(own *plan) {
 	slices.SortFunc(own.hooks, func(a, b *Hook) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.order, b.order)) })
 	// A hook that was detached and attached in one change is there twice.
 	own.hooks = slices.Compact(own.hooks)
+	markBypassed(own.hooks)
 
 	p.spots, p.hooks = p.spots[:0], p.hookSlab.take(len(own.hooks))[:0]
 	i := 0

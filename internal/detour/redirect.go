@@ -141,3 +141,20 @@ func (s *space) keepCode(near uint64, generate func(at uint64) ([]byte, error)) 
 	s.keep = true
 	return addr, s.flush()
 }
+
+// Bypassed reports whether the hook's function is redirected, so that calls
+// may run the hooks on its entry and no others.
+func (h *Hook) Bypassed() bool { return h.bypassed.Load() }
+
+// markBypassed updates that for all the hooks of one function.
+func markBypassed(hooks []*Hook) {
+	redirected := slices.ContainsFunc(hooks, func(h *Hook) bool {
+		_, ok := h.Action.(*Redirect)
+		return ok
+	})
+	for _, h := range hooks {
+		if h.bypassed.Load() != redirected {
+			h.bypassed.Store(redirected)
+		}
+	}
+}
