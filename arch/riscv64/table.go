@@ -136,6 +136,8 @@ func (m *machine) result(inst riscv64asm.Inst, addr uint64) value {
 		return value{number, addr + uint64(int32(upper.Imm<<12))}
 	case op == riscv64asm.ADDI && (x.kind == number || imm.Imm == 0):
 		return value{x.kind, x.n + uint64(imm.Imm)}
+	case op == riscv64asm.ADDIW && x.kind == entry && imm.Imm == 0: // sext.w
+		return x
 	case op == riscv64asm.ADD && x == value{kind: number}: // c.mv
 		return y
 	case op == riscv64asm.ADD && x.kind == number && y == value{entry, x.n}:
