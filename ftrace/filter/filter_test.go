@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
 )
 
@@ -121,6 +122,7 @@ func FuzzFilter(f *testing.F) {
 	f.Add([]byte("read*\n![a-c]?:mod:!lib*\r\n3 # third"))
 	f.Add([]byte("\xff\xfea\x00*\x00"))
 	f.Fuzz(func(t *testing.T, file []byte) {
+		testenv.CapMemory(t, 64<<20)
 		patterns, _ := ReadList(bytes.NewReader(file))
 		if _, err := choose(patterns...); err != nil && strings.ContainsAny(err.Error(), "\n\x1b") {
 			t.Errorf("error is not one plain line: %q", err)

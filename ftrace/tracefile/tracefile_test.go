@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
 )
 
@@ -215,6 +216,7 @@ func FuzzReader(f *testing.F) {
 	f.Add(slices.Concat(blocks[blockHeader:split], blocks[split+blockHeader:]))
 	f.Add(blocks)
 	f.Fuzz(func(t *testing.T, body []byte) {
+		testenv.CapMemory(t, 64<<20)
 		_, _, _ = readAll(t, slices.Concat(head, body))
 		file := binary.LittleEndian.AppendUint32(slices.Clone(head), uint32(len(body)))
 		file = binary.LittleEndian.AppendUint32(file, crc32.Checksum(body, castagnoli))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/testenv"
 )
 
 // script is a stub that has said all it will say, whatever it is asked.
@@ -147,6 +148,7 @@ func TestBadPeers(t *testing.T) {
 func FuzzPacket(f *testing.F) {
 	f.Add([]byte("+$0* #7a"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
+		testenv.CapMemory(t, 64<<20)
 		if body, _ := readPacket(bufio.NewReader(bytes.NewReader(stream)), nil); len(body) > 2*maxPacket {
 			t.Errorf("a packet of %d bytes", len(body))
 		}
@@ -157,6 +159,7 @@ func FuzzPacket(f *testing.F) {
 func FuzzSession(f *testing.F) {
 	f.Add("qXfer:features:read+;PacketSize=100\nPhyMemMode\n" + toyXML + "\n070000003412000000000000\nOK\nm1,2\nl\n0011\nT05thread:1;")
 	f.Fuzz(func(t *testing.T, replies string) {
+		testenv.CapMemory(t, 64<<20)
 		c, err := New(play(strings.Split(replies, "\n")...))
 		if err != nil {
 			return

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"unicode"
 
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/kprobes/events"
 )
 
@@ -79,6 +80,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(line)
 	}
 	f.Fuzz(func(t *testing.T, line string) {
+		testenv.CapMemory(t, 64<<20)
 		specs, err := events.Parse(line)
 		if err == nil && (len(specs) != 1 || specs[0].Name == "") || err != nil && strings.Contains(err.Error(), "\n") {
 			t.Errorf("got %v, %q", specs, err)

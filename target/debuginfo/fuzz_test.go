@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/testelf"
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target/debuginfo"
 	"github.com/ktext/ktext/target/image"
@@ -76,7 +77,8 @@ func Example() {
 func FuzzDWARF(f *testing.F) {
 	info, abbrev, lists := tinyDWARF()
 	f.Add(info, abbrev, lists)
-	f.Fuzz(func(_ *testing.T, info, abbrev, lists []byte) {
+	f.Fuzz(func(t *testing.T, info, abbrev, lists []byte) {
+		testenv.CapMemory(t, 256<<20)
 		in := must(debuginfo.Open(must(image.FromBytes(programWith(info, abbrev, lists), "input")), nil))
 		_, _ = in.Enum("x")
 		_, _ = in.Offset("struct point", "y")

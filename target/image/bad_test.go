@@ -183,6 +183,7 @@ func FuzzOpen(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		testenv.CapMemory(t, 256<<20)
 		if file, err := image.FromBytes(data, "input"); err == nil {
 			checkFuncs(t, file)
 			exercise(t, file)
