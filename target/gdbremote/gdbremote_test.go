@@ -186,6 +186,13 @@ var checks = map[string]func(t *testing.T, run func(args ...string) *guest){
 		g.stop(func(s target.Space) {
 			text := g.space.main.Range
 			near := arch.Range{Start: text.End - min(text.End, 30<<20), End: text.Start + 30<<20}
+			if text.Start < 1<<20 {
+				// There is no room below such a program, and above is its heap's.
+				if _, err := s.Alloc(target.Request{Size: 100, Within: near}); !errors.Is(err, arch.ErrReach) {
+					t.Errorf("with no room: %v", err)
+				}
+				near.End = 1 << 46
+			}
 			code := get(s.Alloc(target.Request{Use: target.Executable, Size: 100, Within: near}))
 			for _, addr := range []uint64{code.Start, g.symbol("crash")} {
 				found := make([]byte, 4)
@@ -301,7 +308,7 @@ func build(t *testing.T, c testenv.Toolchain, flags ...string) string {
 }
 
 func TestEveryArchitecture(t *testing.T) {
-	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64} {
+	for _, c := range []testenv.Toolchain{testenv.AMD64, testenv.ARM64, testenv.PPC64LE, testenv.PPC64, testenv.RISCV64} {
 		for _, link := range []string{"-pie", "-static"} {
 			t.Run(c.Arch+link, func(t *testing.T) {
 				path := build(t, c, "-fPIE", link)
