@@ -3,6 +3,7 @@ package gdbremote
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ktext/ktext/arch"
@@ -83,9 +84,16 @@ func (s *space) Write(addr uint64, p []byte) error {
 // writeProtected writes where the stub will not, which is wherever the program
 // may not. Text stays writable for the writes that follow.
 func (s *space) writeProtected(addr uint64, p []byte) error {
-	text := append([]arch.Range{s.main.Range}, s.executable...)
-	for _, m := range s.libraries {
-		text = append(text, m.Range)
+	// Not a module's whole range: data may lie between two runs of its text.
+	text := slices.Clone(s.executable)
+	for _, m := range append(slices.Collect(maps.Values(s.libraries)), s.main) {
+		f, ok := m.Object.(*image.File)
+		if !ok {
+			continue // it has no file here
+		}
+		for _, seg := range inject.TextSegments(f) {
+			text = append(text, arch.Range{Start: m.Bias + seg.Vaddr, End: m.Bias + seg.Vaddr + seg.Memsz})
+		}
 	}
 	pages := s.pages(arch.Range{Start: addr, End: addr + uint64(len(p))})
 	if i := slices.IndexFunc(text, func(r arch.Range) bool { return r.Contains(addr) }); i >= 0 {
