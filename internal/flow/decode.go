@@ -64,9 +64,24 @@ func (m *Map) decode(dst []arch.Insn, span arch.Range, reached, learn bool) (_ [
 			m.learn(in)
 		}
 		dst = append(dst, in)
-		addr = in.End()
+		if addr = in.End(); in.Flow == arch.Jump && in.Is(arch.Indirect) && !reached {
+			addr = m.pastTable(r, addr, arch.Range{Start: span.Start, End: end})
+		}
 	}
 	return dst, clean
+}
+
+// pastTable skips a table of offsets into a function, which compilers for ppc64
+// put right after its jump. Where instructions are words, none is that small.
+func (m *Map) pastTable(r *run, table uint64, fn arch.Range) uint64 {
+	addr := table
+	for ; m.align == 4 && addr+4 <= fn.End && r.marks[addr-r.Addr]&jumpedTo == 0; addr += 4 {
+		offset := int32(m.prober.Info().ByteOrder.Uint32(r.From(addr)))
+		if offset%4 != 0 || !fn.Contains(table+uint64(offset)) {
+			break
+		}
+	}
+	return addr
 }
 
 func anyMark(marks []mark, k mark) bool {

@@ -139,6 +139,12 @@ func (m *Map) Spare(start, end uint64) bool {
 			return false
 		}
 	}
+	// Data can look like padding, and only its first byte is referred to.
+	for addr := start - 1; m.has(addr, padding); addr-- {
+		if m.has(addr, entered) {
+			return false
+		}
+	}
 	return true
 }
 
