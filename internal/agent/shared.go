@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
 )
 
@@ -48,7 +49,7 @@ func startShared(s target.Space, c Config) (Agent, error) {
 	a := &shared{Config: c, members: map[target.Space]*member{}}
 	a.polled.Store(new([]*block))
 	var err error
-	if a.headerRegion, err = allocShared(s, headerSize); err != nil {
+	if a.headerRegion, err = a.allocShared(s, headerSize); err != nil {
 		return nil, err
 	}
 	a.header = newMemory(a.headerRegion.Local, c.Emitter.Info().ByteOrder)
@@ -86,8 +87,29 @@ func (a *shared) firstChunk(threads int) int {
 	return threads + 3
 }
 
-func allocShared(s target.Space, size int) (target.Region, error) {
-	r, err := s.Alloc(target.Request{Use: target.Shared, Size: uint64(size)})
+// aside returns where large regions go, so that they leave the room within a
+// branch's reach of the libraries to stubs. It is empty if any place will do.
+func (a *shared) aside(s target.Space) arch.Range {
+	const gap, room = 1 << 30, 64 << 30
+	if a.Emitter.ABI().Jump.Reach >= gap {
+		return arch.Range{}
+	}
+	modules, _ := s.Modules() // a space that has gone lends nothing anyway
+	var top uint64
+	for _, m := range modules {
+		top = max(top, m.Start)
+	}
+	if top < gap+room {
+		return arch.Range{}
+	}
+	return arch.Range{Start: top - gap - room, End: top - gap}
+}
+
+func (a *shared) allocShared(s target.Space, size int) (target.Region, error) {
+	r, err := s.Alloc(target.Request{Use: target.Shared, Size: uint64(size), Within: a.aside(s)})
+	if errors.Is(err, arch.ErrReach) {
+		r, err = s.Alloc(target.Request{Use: target.Shared, Size: uint64(size)})
+	}
 	if err == nil && len(r.Local) < size {
 		err = errors.Join(fmt.Errorf("the target cannot share memory with us: %w", errors.ErrUnsupported), s.Free(r))
 	}

@@ -43,7 +43,7 @@ type thread struct {
 
 // grow gives a space n more blocks.
 func (a *shared) grow(m *member, n int) error {
-	r, err := allocShared(m.space, n*blockSize)
+	r, err := a.allocShared(m.space, n*blockSize)
 	if err != nil {
 		return err
 	}
