@@ -13,6 +13,8 @@ import (
 type callTable struct {
 	keys  []atomic.Uint64 // zero if free
 	calls []pendingCall
+	// used has a bit for each group of slots that may have a call.
+	used []atomic.Uint64
 }
 
 // pendingCall is one call of a probed function.
@@ -20,11 +22,13 @@ type pendingCall struct {
 	returnAddr uint64
 	sp         uint64
 	owner      atomic.Uint32 // its probe's number
-	tid        atomic.Int32
+	pid, tid   atomic.Int32
+	salt       uint32 // which of its probe's functions it is a call of
 	data       uint32 // 1 + its index in a dataPool
 	// stacked counts the later calls, made by tail calls, that return with it.
-	stacked uint32
-	flags   callFlags
+	// Each of those has its place among them, from 1, as its depth.
+	stacked, depth uint32
+	flags          callFlags
 }
 
 type callFlags uint8
@@ -38,9 +42,12 @@ const (
 // callProbes is how far from its home a call may lie.
 const callProbes = 32
 
+// callGroup is how many slots share a bit of [callTable.used].
+const callGroup = 64
+
 func newCallTable(calls int) *callTable {
 	size := 1 << bits.Len(uint(4*max(calls, callProbes)-1))
-	return &callTable{make([]atomic.Uint64, size), make([]pendingCall, size)}
+	return &callTable{make([]atomic.Uint64, size), make([]pendingCall, size), make([]atomic.Uint64, size/callGroup/64+1)}
 }
 
 // mix hashes a word into a key, which is never zero.
@@ -63,10 +70,31 @@ func (t *callTable) find(key uint64) int {
 func (t *callTable) claim(key uint64) int {
 	for i := range uint64(callProbes) {
 		if slot := (key + i) & uint64(len(t.keys)-1); t.keys[slot].Load() == 0 && t.keys[slot].CompareAndSwap(0, key) {
+			if word, bit := &t.used[slot/callGroup/64], uint64(1)<<(slot/callGroup%64); word.Load()&bit == 0 {
+				word.Or(bit)
+			}
 			return int(slot)
 		}
 	}
 	return -1
+}
+
+// taken lists the slots that have a call, while others may be claimed. Calls of
+// it do not overlap.
+func (t *callTable) taken() (slots []int) {
+	for i := range t.used {
+		// claim sets a bit after its key, so one of us sees the other.
+		for word := t.used[i].Swap(0); word != 0; word &= word - 1 {
+			bit := bits.TrailingZeros64(word)
+			for slot := range callGroup {
+				if slot += (64*i + bit) * callGroup; t.keys[slot].Load() != 0 {
+					slots = append(slots, slot)
+					t.used[i].Or(1 << bit)
+				}
+			}
+		}
+	}
+	return slots
 }
 
 // dataPool hands out equal pieces of per-call data without a lock.

@@ -53,7 +53,7 @@ func (f *function) exitHooks(o target.Object, shape detour.Shape, foreign bool) 
 // key names the call whose entry had the stack pointer sp. In Go that is the
 // goroutine and the depth, which hold when the stack moves.
 func (f *function) key(h Hit, sp uint64) uint64 {
-	key := mix(uint64(f.number.Load())<<32|f.salt, uint64(h.PID()))
+	key := f.processKey(f.salt, h.PID())
 	if f.c.moves {
 		const stackHi = 8 // g.stack.hi, which cgo's assembly also relies on
 		g := h.raw.Regs[f.c.abi.GoG]
@@ -62,6 +62,10 @@ func (f *function) key(h Hit, sp uint64) uint64 {
 		}
 	}
 	return mix(key, sp)
+}
+
+func (f *follower) processKey(salt uint64, pid int) uint64 {
+	return mix(uint64(f.number.Load())<<32|salt, uint64(pid))
 }
 
 func (f *function) entered(h Hit) {
@@ -95,6 +99,7 @@ func (f *function) entered(h Hit) {
 	}
 	if under != nil {
 		under.stacked++
+		call.depth = under.stacked
 	} else if (h.raw.Hook.Bypassed() || slices.ContainsFunc(f.exits, unplaced)) && !f.watchReturn(h, returnAddr) {
 		f.giveUp(call)
 	}
@@ -110,6 +115,10 @@ func (f *function) begin(h Hit, key uint64) int {
 	if f.MaxActive > 0 && f.active.Load() >= int64(f.MaxActive) {
 		f.reap(h)
 	}
+	return f.claim(key, f.salt, h.PID(), h.TID(), h.SP())
+}
+
+func (f *follower) claim(key, salt uint64, pid, tid int, sp uint64) int {
 	slot, piece := -1, uint32(0)
 	if n := f.active.Add(1); f.MaxActive <= 0 || n <= int64(f.MaxActive) {
 		if f.data != nil {
@@ -124,8 +133,9 @@ func (f *function) begin(h Hit, key uint64) int {
 		return -1
 	}
 	call := &f.table.calls[slot]
-	call.sp, call.data, call.stacked, call.flags = h.SP(), piece, 0, 0
-	call.tid.Store(int32(h.TID()))
+	call.sp, call.salt, call.data, call.stacked, call.depth, call.flags = sp, uint32(salt), piece, 0, 0, 0
+	call.pid.Store(int32(pid))
+	call.tid.Store(int32(tid))
 	call.owner.Store(f.number.Load())
 	return slot
 }
@@ -229,8 +239,8 @@ func (f *follower) applied() {
 		return
 	}
 	old := f.number.Swap(followers.Add(1))
-	for slot := range f.table.keys {
-		if f.table.keys[slot].Load() != 0 && f.table.calls[slot].owner.Load() == old {
+	for _, slot := range f.table.taken() {
+		if f.table.calls[slot].owner.Load() == old {
 			f.end(slot)
 		}
 	}

@@ -221,11 +221,11 @@ func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, e
 		return p.hooksAt(o, addr)
 	}
 	if !m.fresh {
-		addr, err := m.space.Call(arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC})
+		addr, err := m.space.Call(arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC}, hardwareCaps(m.space))
 		if err == nil {
 			hooks, err = picked(m.space, addr)
 		}
-		if err != nil || m.space.LoaderHook() != 0 {
+		if err != nil || !m.main {
 			return hooks, err
 		}
 		// A static program may not yet have learned what its CPU can do.
@@ -251,6 +251,20 @@ func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, e
 		}
 	}
 	return hooks, err
+}
+
+// hardwareCaps returns AT_HWCAP, which the loader passes to resolvers on most
+// architectures, or zero if the program has no libc to ask.
+func hardwareCaps(space target.Space) uint64 {
+	const atHWCAP = 16
+	modules, _ := space.Modules() // a space that has gone has none
+	for _, m := range modules {
+		if found := m.Object.Lookup("getauxval"); len(found) > 0 && isModule(m.Object, "libc") {
+			caps, _ := space.Call(arch.Callee{Addr: m.Bias + found[0].Addr, TOC: m.TOC}, atHWCAP)
+			return caps
+		}
+	}
+	return 0
 }
 
 // locate returns the object that has a loaded address, and the address in it.

@@ -25,6 +25,8 @@ type point struct {
 	awaits func(modules []module) ([]*detour.Hook, error)
 	// applied, unless nil, hears that the point has been armed or disarmed.
 	applied func()
+	// follower is nil unless it is a return probe.
+	follower *follower
 
 	objects []target.Object // those in which the place has been looked up
 	spots   []spot
@@ -126,6 +128,9 @@ func (p *point) mode() (mode Mode, why error) {
 			mode, why = Trap, reason
 		case tier == detour.Jump && (mode == Off || own < mode):
 			mode = own
+		}
+		if why == nil && h.Yielded() {
+			why = detour.ErrHeld // it has missed the hits of that time
 		}
 	}
 	return mode, why

@@ -48,6 +48,7 @@ func (s *Session) Clock() (now func() int64, err error) {
 // or from handlers.
 type recorder struct {
 	mu     sync.Mutex
+	engine *detour.Engine
 	clock  clock
 	probes []*Probe // by tag
 	values [maxValues]uint64
@@ -64,7 +65,7 @@ func (r *recorder) add(s *Session, p *Probe) (tag uint32, err error) {
 	if len(r.probes) > detour.MaxTag {
 		return 0, invalid("a session has had more than %d recording probes", detour.MaxTag)
 	}
-	r.clock, r.probes = clock, append(r.probes, p)
+	r.engine, r.clock, r.probes = s.engine, clock, append(r.probes, p)
 	return uint32(len(r.probes) - 1), nil
 }
 
@@ -73,6 +74,15 @@ func (r *recorder) Record(t detour.ThreadID, e detour.Event, values []uint64) {
 	defer r.mu.Unlock()
 	if int(e.Tag()) >= len(r.probes) {
 		return
+	}
+	defer func() {
+		if value := recover(); value != nil {
+			r.probes = nil
+			r.engine.Panicked(value)
+		}
+	}()
+	if t.PID == 0 && t.TID >= detour.IdleTID {
+		t.TID = 0 // only the rings tell a kernel's idle tasks apart
 	}
 	if p := r.probes[e.Tag()]; len(values) == len(p.Values) && p.Record != nil {
 		p.hits.Add(1)

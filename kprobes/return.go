@@ -21,7 +21,8 @@ const (
 
 // ReturnProbe fires when a function returns, also by way of a tail call. It
 // leaves the return address alone, so exceptions, longjmp, coroutines and moving
-// stacks work as before; a call that they cut short fires nothing.
+// stacks work as before; a call that they cut short fires nothing. A call that
+// forks returns in both processes.
 type ReturnProbe struct {
 	// The function is named as in a [Probe].
 	Module, Symbol string
@@ -89,7 +90,7 @@ func (p *ReturnProbe) prepare(s *Session) (*point, error) {
 	f := &follower{ReturnProbe: p, session: s}
 	f.number.Store(followers.Add(1))
 	f.allocate()
-	p.kind, p.hook, p.applied = 'r', f.hooksFor, f.applied
+	p.kind, p.hook, p.applied, p.follower = 'r', f.hooksFor, f.applied, f
 	return &p.point, nil
 }
 

@@ -42,7 +42,13 @@ func New(t target.Target) (*Session, error) {
 	s := &Session{target: t, engine: engine, abi: t.Backend().(arch.Prober).ABI(), data: map[int]*dataPool{}}
 	s.c, s.golang = conventions(t)
 	s.close, s.clock = sync.OnceValue(s.release), sync.OnceValues(s.readClock)
-	if s.unwatch, err = engine.Watch(s.moduleChanged); err != nil {
+	err = engine.Do(func() error {
+		if s.unwatch, err = engine.Watch(s.moduleChanged); err == nil {
+			engine.AddKin(kin{s})
+		}
+		return err
+	})
+	if err != nil {
 		return nil, errors.Join(err, engine.Release())
 	}
 	return s, nil
@@ -249,6 +255,7 @@ func (s *Session) release() error {
 	s.unwatch()
 	err := s.engine.Do(func() error {
 		s.closed = true
+		s.engine.RemoveKin(kin{s})
 		return s.unregister(s.points)
 	})
 	if errors.Is(err, target.ErrGone) {

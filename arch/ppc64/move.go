@@ -35,6 +35,9 @@ func (b *Backend) AppendMoved(dst []byte, at uint64, code []byte, in arch.Insn) 
 	case primary(w) == 19 && (extended(w) == xoBCCTR || extended(w) == xoBCTAR):
 		a.moveLink(w, in.Addr)
 		a.emit(w &^ bitLK)
+	case primary(w) == 19 && extended(w) == xoBCLR && w&bitLK != 0:
+		// A copy would have to branch through CTR, which may be live.
+		return dst, fmt.Errorf("it needs LR for both its target and its return address, so a copy is %w", arch.ErrReach)
 	default:
 		a.emit(w)
 	}

@@ -76,7 +76,7 @@ func TestAppendMoved(t *testing.T) {
 		{"04100000; f5600010 pstd r11,16", far, `f821fec1; f9210008 std r9,8(r1); 3d200001; 61290010;
 			04000000; f5690000 pstd r11,0(r9); e9210008; 38210140`, nil},
 		{"04100000; e4200010 pld r1,16", far, "", arch.ErrReach},
-		{"4e800021 blrl", near, "", arch.ErrImmovable},
+		{"4e800021 blrl", near, "", arch.ErrReach},
 		{"0b090000 tdnei r9,0", near, "", arch.ErrImmovable},
 		{"4c000024 rfid", near, "", arch.ErrImmovable},
 		{"7d210164 mtmsrd r9,1", near, "", arch.ErrImmovable},

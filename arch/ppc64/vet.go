@@ -15,8 +15,6 @@ func (b *Backend) objection(code []byte) string {
 		return "it changes the machine state"
 	case op == 19 && xo == 370: // stop
 		return "it powers the thread down"
-	case op == 19 && xo == xoBCLR && w&bitLK != 0:
-		return "it needs LR for both its target and its return address"
 	}
 	if in, err := ppc64asm.Decode(code, b.info.ByteOrder); err != nil || in.Op == 0 {
 		return "it is not understood"

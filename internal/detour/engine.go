@@ -35,6 +35,7 @@ type Engine struct {
 	objects  map[target.Object]*object
 	spaces   []*space // changed under mu too
 	watchers []*watcher
+	kin      []Kin
 	sinks    agent.Sinks
 	counters atomic.Uint32
 	overflow overflow

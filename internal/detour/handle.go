@@ -22,7 +22,7 @@ func (e *Engine) run(hit *Hit, post bool) (diverted, ok bool) {
 	}
 	defer func() {
 		if !ok {
-			e.fail(fmt.Errorf("a handler panicked: %v\n%s", recover(), debug.Stack()))
+			e.Panicked(recover())
 		}
 	}()
 	pc, sp := hit.Regs[e.abi.PC], hit.Regs[e.abi.SP]
@@ -39,6 +39,11 @@ func (e *Engine) run(hit *Hit, post bool) (diverted, ok bool) {
 		hit.Regs[e.abi.PC], hit.Regs[e.abi.SP] = pc, sp
 	}
 	return diverted, true
+}
+
+// Panicked takes all the hooks out after a user's code has panicked with a value.
+func (e *Engine) Panicked(value any) {
+	e.fail(fmt.Errorf("a handler panicked: %v\n%s", value, debug.Stack()))
 }
 
 // caller runs the handlers of threads that come by a jump.

@@ -95,6 +95,11 @@ func (h *Hook) handler() *Handler {
 	return handler
 }
 
+func (h *Hook) onlyCounts() bool {
+	count, ok := h.Action.(*Count)
+	return ok && len(count.If) == 0
+}
+
 func (h *Hook) hasPost() bool { return h.handler() != nil && h.handler().Post != nil }
 
 // Placement returns the hook's tier, and why it is not a jump, if it is not.

@@ -25,6 +25,11 @@ func (o observer) ThreadStarted(t, creator target.Thread) {
 	if f, ok := o.space(t.Space()).follower(); ok {
 		f.ThreadStarted(t, creator)
 	}
+	if creator != nil && creator.Space() != t.Space() {
+		for _, k := range o.kin {
+			k.Forked(creator, t)
+		}
+	}
 }
 
 func (o observer) ThreadEnded(s target.Space, id int) {
@@ -44,6 +49,9 @@ func (o observer) SpaceStarted(s, parent target.Space) {
 func (o observer) SpaceEnded(s target.Space) {
 	if known := o.space(s); known != nil {
 		known.end()
+	}
+	for _, k := range o.kin {
+		k.Ended(s)
 	}
 }
 

@@ -187,7 +187,9 @@ func (p *planner) unfit(h *Hook, i int) error {
 }
 
 // atTrap reports whether a hook needs no stub if its window is a trap.
-func (p *planner) atTrap(h *Hook) bool { return h.handler() != nil && h.Flags&IfTaken == 0 }
+func (p *planner) atTrap(h *Hook) bool {
+	return (h.handler() != nil || h.onlyCounts()) && h.Flags&IfTaken == 0
+}
 
 // Why a hook is a trap.
 var (
