@@ -48,7 +48,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer, backends 
 		a.notef("%v; see '%s --help'", err, cmd.CommandPath())
 		return statusUsage
 	}
-	a.notef("%v", err)
+	a.notef("%s", explain(err))
 	return statusFailed
 }
 

@@ -120,7 +120,7 @@ func (a *app) withTarget(f *targetFlags, start func(target.Target) (work, error)
 	err = cmp.Or(err, w.finish(), t.Close())
 	if err != nil && child != nil && ctx.Err() == nil {
 		// Our failure is not the program's, and whoever runs us waits for its output.
-		a.notef("%v", err)
+		a.notef("%s", explain(err))
 		stop()
 		wait(t)
 		return exitStatus(statusFailed)
