@@ -1,6 +1,7 @@
 package ftrace
 
 import (
+	"cmp"
 	"slices"
 	"syscall"
 
@@ -189,7 +190,12 @@ func (f *Ftrace) expand(patterns []string, ops Ops) (e expansion, waits bool, er
 			first += len(m.records)
 		}
 	}
-	return e, e.Waits(), e.CheckLoaded(objects...)
+	if err = e.CheckLoaded(objects...); err != nil && f.live != nil {
+		// A target that has ended has no functions, and the filter is not to blame.
+		_, _, gone := loadedObjects(f.live.target)
+		err = cmp.Or(gone, err)
+	}
+	return e, e.Waits(), err
 }
 
 // match returns which records a filter adds. They are numbered from first.

@@ -16,6 +16,8 @@ const (
 	// goSystemStack is more than the stacks that Go takes from its heap for
 	// the scheduler and for signals.
 	goSystemStack = 64 << 10
+	// routineFrames is more than our own code puts on a stack.
+	routineFrames = 4 << 10
 )
 
 // savedSP is the distance in Linux's struct ucontext from uc_stack to the
@@ -62,14 +64,20 @@ func (s *scan) stack(sp uint64, follow bool) {
 	if !ok {
 		return // as after an overflow, which the handler's frame describes
 	}
-	end := m.End
+	end, inHeap := m.End, false
 	for i := range s.stacks {
 		if g := &s.stacks[i]; g.Contains(sp) {
 			g.sp = min(g.sp, sp)
 			return
 		} else if m.Contains(g.Start) {
-			end = min(m.End, sp+goSystemStack)
+			end, inHeap = min(m.End, sp+goSystemStack), true
 		}
+	}
+	// The end of such a stack is not known, and the next may have the frames of
+	// signals long past. So it is only searched once we know which kind it is.
+	visit, live := s.visit, min(end, sp+routineFrames)
+	if inHeap {
+		s.visit = func(uint64) {}
 	}
 	// Each signal frame records the alternate stack: base, flags and size.
 	var base, flags uint64
@@ -81,7 +89,7 @@ func (s *scan) stack(sp uint64, follow bool) {
 		if alt := (arch.Range{Start: base, End: base + size}); alt.Contains(sp) && alt.Contains(addr) && m.Start <= base && alt.End <= m.End {
 			old, err := Word(s.backend, s.mem, addr-16+offset)
 			if _, mapped := MappingAt(s.maps, old); err == nil && mapped && !alt.Contains(old) && s.areStackFlags(flags) {
-				interrupted = append(interrupted, old)
+				interrupted, live = append(interrupted, old), max(live, alt.End)
 				// The words may only look like a frame, so a stack of
 				// ordinary size is searched to its end all the same.
 				if cut < end {
@@ -93,6 +101,9 @@ func (s *scan) stack(sp uint64, follow bool) {
 		return cut
 	})
 	s.whole = s.whole && cut >= end
+	if s.visit = visit; inHeap {
+		s.words(sp, live, nil)
+	}
 	if follow {
 		slices.Sort(interrupted)
 		for _, old := range slices.Compact(interrupted) {

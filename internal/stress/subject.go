@@ -66,7 +66,7 @@ func (s *subject) ask(commands ...byte) (byte, error) {
 	var answer [1]byte
 	for _, command := range commands {
 		_, err := s.commands.Write([]byte{command})
-		if err = errors.Join(err, s.answers.SetReadDeadline(time.Now().Add(patience/2))); err == nil {
+		if err = errors.Join(err, s.answers.SetReadDeadline(time.Now().Add(patience/4))); err == nil {
 			_, err = s.answers.Read(answer[:])
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {

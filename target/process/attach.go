@@ -62,13 +62,16 @@ func (p *tracer) attach(pid int) error {
 		return fmt.Errorf("process %d has ended: %w", p.pid, target.ErrGone)
 	}
 	p.leaderless = p.threads[p.pid] == nil
-	if err := p.checkProgram(s.path("exe"), fmt.Sprintf("process %d", p.pid)); err != nil {
-		return err
+	if err = p.checkProgram(s.path("exe"), fmt.Sprintf("process %d", p.pid)); err == nil {
+		// Only now is it certain which space the threads are in.
+		_ = s.mem.Close()
+		s.mem, s.memErr = os.OpenFile(s.path("mem"), os.O_RDWR, 0)
+		err = s.memErr
 	}
-	// Only now is it certain which space the threads are in.
-	_ = s.mem.Close()
-	s.mem, s.memErr = os.OpenFile(s.path("mem"), os.O_RDWR, 0)
-	return s.memErr
+	if err != nil && s.killed() {
+		return fmt.Errorf("process %d has ended: %w", p.pid, target.ErrGone)
+	}
+	return err
 }
 
 // seizeAll seizes and stops every thread. Until all are stopped, one that we

@@ -75,25 +75,19 @@ const (
 
 // collect waits for one report and notes it.
 func (p *tracer) collect(flags int) outcome {
-	// Taking the report of a signal makes the kernel forget that signal if we
-	// die. So a report is only taken if its thread has to stay stopped.
-	if t := p.peeked; t != nil {
-		p.peeked = nil
-		if st, err := waitSurely(t.tid, onlyTracees|unix.WNOHANG); err == nil && st.tid != 0 && (st.dead || st.event != 0) {
-			p.note(st) // it has been killed since
-			return noted
-		}
-	}
-	st, err := waitid(0, onlyTracees|unix.WNOWAIT|flags)
+	st, taken, err := p.nextReport(flags)
 	switch {
+	case taken:
+		p.note(st)
+		return noted
 	case errors.Is(err, unix.EINTR), err == nil && st.tid == 0:
 		return notYet
 	case err != nil:
 		p.lose(err)
 		return noTracees
 	}
-	if t := p.threads[st.tid]; t != nil && !st.dead && st.event == 0 && st.signal != syscallStop {
-		p.peeked = t
+	if t := p.threads[st.tid]; t != nil && st.isSignal() {
+		p.peeked = append(p.peeked, t)
 	} else if st, err = waitSurely(st.tid, onlyTracees|unix.WNOHANG); err != nil || st.tid == 0 {
 		return notYet
 	}
@@ -268,6 +262,7 @@ func (p *tracer) end(t *thread) {
 		return
 	}
 	t.setRunning(false)
+	t.unpeek()
 	t.gone = true
 	if parent := t.vforker; parent != nil {
 		parent.vforked = nil

@@ -67,6 +67,16 @@ func (s *space) close() {
 	_ = s.mem.Close() // nothing is buffered
 }
 
+// killed reports whether a space whose threads are stopped is dying. Only
+// SIGKILL takes a thread out of its stop (ptrace(2), "Death under ptrace").
+func (s *space) killed() bool {
+	if len(s.threads) == 0 {
+		return true
+	}
+	_, err := s.threads[0].mask()
+	return errors.Is(err, target.ErrGone)
+}
+
 // path returns the name of one of the space's files in /proc.
 func (s *space) path(name string) string { return procfs.Path(int(s.tid.Load()), name) }
 

@@ -164,9 +164,7 @@ func (t *thread) noteStop(st status) {
 // proceed makes a request that lets t run, with the signal that it is to get.
 // If t has been killed, collect hears of that.
 func (t *thread) proceed(request int) {
-	if t.p.peeked == t {
-		t.p.peeked = nil
-	}
+	t.unpeek()
 	_ = ptrace(request, t.tid, 0, uintptr(t.signal))
 	t.signal, t.unheard, t.cached = 0, false, false
 	t.setRunning(true)
@@ -189,9 +187,7 @@ func (t *thread) resume() {
 // detach lets go of a stopped thread. One that has been killed stays until it
 // has reported that.
 func (t *thread) detach() {
-	if t.p.peeked == t {
-		t.p.peeked = nil
-	}
+	t.unpeek()
 	if ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal)) == nil {
 		t.p.forget(t)
 	}

@@ -53,7 +53,7 @@ type tracer struct {
 	stopped    []*thread      // threads for release
 	news       []func()       // calls for announce
 	early      map[int]status // first stops of threads whose creators have yet to report them
-	peeked     *thread        // a thread whose stop the kernel would report again
+	peeked     []*thread      // threads whose stops the kernel would report again
 	held       bool           // the program waits for Resume
 	leaderless bool           // the first process had lost its leader before we came
 	former     []int          // our threads that made earlier tries, and may not have ended yet
