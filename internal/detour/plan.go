@@ -165,7 +165,8 @@ func (p *planner) unfit(h *Hook, i int) error {
 	if why := p.object.forbids(in); why != nil {
 		return why
 	}
-	if why := p.object.obstacles[in.Addr]; why != nil && (!errors.Is(why, arch.ErrReach) || !p.atTrap(h)) {
+	// What is out of reach can be stepped in place, unless it may block there.
+	if why := p.object.obstacles[in.Addr]; why != nil && (!errors.Is(why, arch.ErrReach) || !p.atTrap(h) || in.Is(arch.SystemCall)) {
 		return why
 	}
 	_, redirects := h.Action.(*Redirect)
