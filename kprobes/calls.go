@@ -34,9 +34,10 @@ type pendingCall struct {
 type callFlags uint8
 
 const (
-	leftByTail callFlags = 1 << iota
-	looping              // the entry is about to be run again
-	unfollowed           // counted as missed, since its return may not be seen
+	leftByTail   callFlags = 1 << iota
+	looping                // the entry is about to be run again
+	unfollowed             // counted as missed, since its return may not be seen
+	endsInCallee           // only the exits of its tail callee can end it
 )
 
 // callProbes is how far from its home a call may lie.

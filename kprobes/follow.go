@@ -204,7 +204,11 @@ func (f *function) exited(h Hit, exit detour.Exit, foreign bool) {
 		call.flags |= looping
 	default:
 		call.flags |= leftByTail
-		if !f.watchReturn(h, call.returnAddr) && (exit.Kind != detour.Tail || !f.watchCallee(h, h.Bias()+exit.Target)) {
+		switch {
+		case f.watchReturn(h, call.returnAddr):
+		case exit.Kind == detour.Tail && f.watchCallee(h, h.Bias()+exit.Target):
+			call.flags |= endsInCallee
+		default:
 			f.giveUp(call)
 		}
 	}

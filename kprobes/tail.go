@@ -60,8 +60,10 @@ func (f *function) calleeHooks(at spot) []*detour.Hook {
 		if !h.raw.Hook.Bypassed() {
 			return
 		}
-		if slot := f.table.find(f.key(h, h.SP())); slot >= 0 && f.table.calls[slot].flags&leftByTail != 0 {
+		key := f.key(h, h.SP())
+		if slot := f.table.find(key); slot >= 0 && f.table.calls[slot].flags&endsInCallee != 0 {
 			f.giveUp(&f.table.calls[slot])
+			f.finish(h, key, slot, false) // or a later call of the callee would seem to end it
 		}
 	})})
 }

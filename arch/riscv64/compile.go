@@ -78,7 +78,8 @@ func changedBy(p arch.Program) (regs []reg) {
 		regs = append(regs, s2+reg(op.A), s2+reg(op.B), s2+reg(op.C))
 		if op.Code == arch.OpCall {
 			regs = append(regs, ra, a0)
-		} else if op.Code == arch.OpSyscall {
+		}
+		if op.Code == arch.OpSyscall {
 			regs = append(regs, a0, a0+1, a0+2, a0+3, a7, s2)
 		}
 	}

@@ -59,9 +59,10 @@ func decodeLong(code []byte, addr uint64) arch.Insn {
 			in.Traits = arch.Release
 		}
 	case majorSystem:
-		if w == ecall {
+		switch w {
+		case ecall:
 			in.Traits = arch.SystemCall
-		} else if w == ebreak || w == unimp {
+		case ebreak, unimp:
 			in.Flow, in.Traits = arch.Halt, arch.Filler
 		}
 	case opADDI:

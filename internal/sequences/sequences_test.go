@@ -240,6 +240,7 @@ func (r *rig) excuseMisses(called int) {
 func FuzzSequences(f *testing.F) {
 	f.Add([]byte{byte(pre), calc, 1, byte(ops), calc, 0, byte(returns), tail, 0, verbDisable, 0, 0, verbArm, 1, 0, verbArm, 0, 0})
 	f.Add([]byte{byte(ops), sited, 0, byte(redirect), sited, 0, byte(counter), loop, 3, verbMove, 0, outer, verbRemove, 1, 0})
+	f.Add([]byte{byte(redirect), calc, 0, byte(returns), tail, 0, verbEnable, 0, 0, verbDisable, 0, 0, byte(returns), calc, 0, verbEnable, 0, 0})
 	f.Fuzz(func(t *testing.T, script []byte) { play(t, script) })
 }
 
