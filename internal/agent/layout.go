@@ -12,14 +12,16 @@ const (
 	headerAsleep = 64
 	// headerNever is a futex that is only waited on, for a pause.
 	headerNever = 68
-	headerPause = 80 // a timespec: how long a thread sleeps between looks
-	headerLost  = 128
+	// Two timespecs: see pause and patience.
+	headerPause    = 80
+	headerPatience = 96
+	headerLost     = 128
 	// headerAsks holds the IDs of threads that find no entry in the directory.
 	headerAsks = 256
 	askSlots   = 8
 	// The directory holds pairs of a thread's ID and its block.
 	headerDirectory = 4096
-	directorySlots  = 4096
+	directorySlots  = 1 << 16
 	headerSize      = headerDirectory + 16*directorySlots
 )
 
@@ -45,6 +47,7 @@ const (
 	blockTwin      = 72
 	blockMailbox   = 80 // which mailbox to use, as an offset among them
 	blockSpins     = 88 // how often to look for an answer before sleeping
+	blockAsleep    = 96 // a futex of 32 bits, 1 while the thread waits for room
 	blockMailboxes = 512
 	mailboxes      = 16
 

@@ -97,9 +97,12 @@ func (b *sharedBuilder) slowPath(job Job) {
 	b.place(out)
 	b.op(arch.OpReturn, 0)
 	b.place(full)
-	b.wakeTracer()
-	b.pause()
 	b.ifTracerGone(out)
+	b.constant(t0, 1)
+	b.access(arch.OpStore, 4, t0, block, blockAsleep)
+	b.wakeTracer()
+	b.imm(arch.OpAddImm, t0, block, blockAsleep)
+	b.futex(futexWait, 1, headerPatience)
 	b.jump(again)
 }
 
@@ -227,7 +230,7 @@ func (b *sharedBuilder) handOver(block arch.Temp, start, out label) {
 	b.access(arch.OpStore, 4, t0, box, mailAsleep)
 	b.wakeTracer()
 	b.imm(arch.OpAddImm, t0, box, mailState)
-	b.futex(futexWait, mailPosted)
+	b.futex(futexWait, mailPosted, headerPatience)
 	ifAnswered()
 	b.jump(sleep)
 
@@ -264,20 +267,21 @@ func (b *sharedBuilder) wakeTracer() {
 	b.ifZero(t1, awake)
 	b.constant(t1, 0)
 	b.access(arch.OpStore, 4, t1, t0, 0)
-	b.futex(futexWake, 1)
+	b.futex(futexWake, 1, headerPause)
 	b.place(awake)
 }
 
 func (b *sharedBuilder) pause() {
 	b.constant(t0, b.agent.headerRegion.Start+headerNever)
-	b.futex(futexWait, 0)
+	b.futex(futexWait, 0, headerPause)
 }
 
-// futex acts on the word that t0 points to. A wait lasts at most one pause.
-func (b *sharedBuilder) futex(op, value uint64) {
+// futex acts on the word that t0 points to. A wait lasts at most as long as
+// the header's field timeout says.
+func (b *sharedBuilder) futex(op, value, timeout uint64) {
 	b.constant(t1, op)
 	b.constant(t2, value)
-	b.constant(t3, b.agent.headerRegion.Start+headerPause)
+	b.constant(t3, b.agent.headerRegion.Start+timeout)
 	b.syscall(b.emitter.ABI().System.Numbers.Futex)
 }
 

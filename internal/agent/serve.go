@@ -199,10 +199,20 @@ func (a *shared) drain(b *block) uint64 {
 		}
 		taken := min(uint64(8*a.Sinks.deliver(t.ThreadID, words, n/8)), size-done)
 		b.tail, done = b.tail+taken, done+taken
-		b.store(blockLimit, ringLimit(b.tail))
+		b.giveRoom()
 	}
-	if b.load(blockLimit) != ringLimit(b.tail) {
-		b.store(blockLimit, ringLimit(b.tail))
-	}
+	b.giveRoom()
 	return size
+}
+
+// giveRoom lets the thread write over what has been read, and wakes it if it
+// waits for that. One that falls asleep just after this wakes the server.
+func (b *block) giveRoom() {
+	if limit := ringLimit(b.tail); b.load(blockLimit) != limit {
+		b.store(blockLimit, limit)
+	}
+	if b.load32(blockAsleep) != 0 {
+		b.store32(blockAsleep, 0)
+		wake(b.word32(blockAsleep))
+	}
 }

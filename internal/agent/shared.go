@@ -11,8 +11,13 @@ import (
 	"github.com/ktext/ktext/target"
 )
 
-// pause is how long a waiting thread sleeps between looks.
-const pause = 100 * time.Microsecond
+const (
+	// pause is how long a thread sleeps between looks, if nobody will wake it.
+	pause = 100 * time.Microsecond
+	// patience is how long one waits for a wake before it looks whether the
+	// tracer lives. Hundreds of threads that looked often would starve the server.
+	patience = 250 * time.Millisecond
+)
 
 // shared is the agent of a program whose memory we can map.
 type shared struct {
@@ -54,6 +59,7 @@ func startShared(s target.Space, c Config) (Agent, error) {
 	}
 	a.header = newMemory(a.headerRegion.Local, c.Emitter.Info().ByteOrder)
 	a.header.store(headerPause+8, uint64(pause))
+	a.header.store(headerPatience+8, uint64(patience))
 	if a.private, err = s.Alloc(target.Request{Use: target.Private, Size: privateSize}); err != nil {
 		unmap(a.headerRegion)
 		return nil, errors.Join(err, s.Free(a.headerRegion))
