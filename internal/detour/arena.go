@@ -40,11 +40,20 @@ type arena struct {
 	routines map[routineKey]*agent.Routine
 }
 
-// routineKey tells routines apart. action is nil for those without parameters.
+// routineKey tells routines apart. Hooks that do the same share one.
 type routineKey struct {
-	kind   agent.Kind
-	env    arch.Env
-	action Action
+	kind agent.Kind
+	env  arch.Env
+	// parameters spells out the job's tests and values, if it has any.
+	parameters string
+}
+
+func keyOf(job agent.Job, env arch.Env) routineKey {
+	key := routineKey{kind: job.Kind, env: env}
+	if len(job.If)+len(job.Values) > 0 {
+		key.parameters = fmt.Sprint(job.If, job.Values)
+	}
+	return key
 }
 
 var errArenaFull = errors.New("the arena is full")

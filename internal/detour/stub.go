@@ -235,22 +235,19 @@ func (w *stubWriter) writeHook(st *stub, h *Hook) error {
 		}
 		return w.invokeHandler(h, 0)
 	case *Count:
-		job, key := agent.Job{Kind: agent.Count, If: a.If}, h.Action
-		if len(a.If) == 0 {
-			key = nil
-		}
+		job := agent.Job{Kind: agent.Count, If: a.If}
 		if h.counter <= agent.Counters {
-			return w.invoke(job, key, h.counter-1)
+			return w.invoke(job, h.counter-1)
 		}
 		job.Kind = agent.Record
-		return w.invoke(job, key, sinks.Arg(job.Kind, &w.engine.overflow, h.counter-1))
+		return w.invoke(job, sinks.Arg(job.Kind, &w.engine.overflow, h.counter-1))
 	case *Mark:
-		return w.invoke(agent.Job{Kind: agent.Mark}, nil, sinks.Arg(agent.Mark, a.Sink, h.Tag))
+		return w.invoke(agent.Job{Kind: agent.Mark}, sinks.Arg(agent.Mark, a.Sink, h.Tag))
 	case *Record:
 		if len(a.Values) > agent.MaxValues {
 			return fmt.Errorf("a record has more than %d values", agent.MaxValues)
 		}
-		return w.invoke(agent.Job{Kind: agent.Record, If: a.If, Values: a.Values}, a, sinks.Arg(agent.Record, a.Sink, h.Tag))
+		return w.invoke(agent.Job{Kind: agent.Record, If: a.If, Values: a.Values}, sinks.Arg(agent.Record, a.Sink, h.Tag))
 	case *Redirect:
 		return w.writeRedirect(st, h, a)
 	}
@@ -284,11 +281,11 @@ func (w *stubWriter) invokeHandler(h *Hook, flag uint32) error {
 	if err != nil {
 		return err
 	}
-	return w.invoke(agent.Job{Kind: agent.Handle}, nil, number|flag)
+	return w.invoke(agent.Job{Kind: agent.Handle}, number|flag)
 }
 
-func (w *stubWriter) invoke(job agent.Job, action Action, arg uint32) (err error) {
-	if key := (routineKey{job.Kind, w.env, action}); w.recentArena != w.arena || w.recentKey != key {
+func (w *stubWriter) invoke(job agent.Job, arg uint32) (err error) {
+	if key := keyOf(job, w.env); w.recentArena != w.arena || w.recentKey != key {
 		w.recentArena = nil
 		if w.recent, err = w.routine(key, job); err != nil {
 			return err
