@@ -1,18 +1,18 @@
 package cli
 
 import (
-	"runtime/debug"
+	"runtime"
 	"time"
 )
 
 // hurry tunes Go's heap for starting on a target, which waits meanwhile. Hooking
 // a large program allocates tens of megabytes that nearly all stay in use, so
 // collecting them is wasted work. The function that it returns ends that.
+//
+// Memory that is never touched costs nothing, yet puts the next collection off.
+// Turning the collector off would let a huge program's garbage reach gigabytes.
 func hurry() (relax func()) {
-	percent := debug.SetGCPercent(-1)
-	if percent < 0 {
-		return func() {} // it was off already
-	}
+	ballast := make([]byte, 96<<20)
 	// A short run is over by then.
-	return func() { time.AfterFunc(100*time.Millisecond, func() { debug.SetGCPercent(percent) }) }
+	return func() { time.AfterFunc(100*time.Millisecond, func() { runtime.KeepAlive(ballast) }) }
 }
