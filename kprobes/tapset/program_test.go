@@ -69,6 +69,7 @@ func TestValues(t *testing.T) {
 		session, finish := launch(t, shop, sale)
 		r := record(t, session, nil, spec)
 		finish()
+		check(t, r.Close())
 		equal(t, r.lines, want)
 	}
 }
@@ -78,6 +79,7 @@ func TestNothingIsGuessedWithoutDebugInformation(t *testing.T) {
 	refused(t, session, nil, map[string]string{`process.function("weigh")`: "only DWARF"})
 	r := record(t, session, nil, `process.function("pack")`, `process.function("tax") $price`)
 	finish()
+	check(t, r.Close())
 	equal(t, r.lines, []string{`process.function("pack")`, `process.function("tax") price=(unavailable)`, `process.function("tax") price=(unavailable)`})
 	if totals := r.Totals(); len(totals[0].Unavailable) != 0 || len(totals[1].Unavailable) != 1 {
 		t.Errorf("totals: %+v", totals)
@@ -112,6 +114,7 @@ func TestAliases(t *testing.T) {
 	session, finish := launch(t, shop)
 	r := record(t, session, aliases, `since before g=$grams`, `*shop.*`, `nothing?`)
 	finish()
+	check(t, r.Close())
 	equal(t, r.lines, []string{
 		`shop.sale n=2`, `shop.sale n=1`, `shop.handle grams=100 how="pack"`, `shop.handle grams=200 how="ship"`,
 		`shop.handle.heavy grams=201 how="ship"`, `since before=100 g=200`,

@@ -36,9 +36,10 @@ type Set struct {
 	sites  []*site
 	places int
 
-	turn  sync.Mutex // held while a hit is served; guards the rest
-	hit   Hit
-	event events.Event
+	turn   sync.Mutex // held while a hit is served; guards the rest
+	closed bool
+	hit    Hit
+	event  events.Event
 }
 
 // wish is the routes of one spec that give events the same name, or with a
@@ -89,7 +90,7 @@ func (s *Set) start(specs []*Spec, aliases map[string][]definition) error {
 		}
 		byName := map[string]*wish{}
 		for _, r := range routes {
-			name := cmp.Or(r.alias, r.point.String())
+			name := cmp.Or(r.alias, r.String())
 			if byName[name] == nil {
 				byName[name] = &wish{name: name, rows: map[string]*row{}}
 				wishes = append(wishes, byName[name])
@@ -166,12 +167,17 @@ func (s *Set) stopped(f func()) {
 	}
 }
 
-// Close takes the probes out. Their totals stay readable, but for their mode.
+// Close takes the probes out, and returns after the last event. Their totals
+// stay readable, but for their mode.
 func (s *Set) Close() error {
 	s.unwatch()
 	var probes []kprobes.Point
 	s.stopped(func() { probes = probesOf(s.sites) })
-	if err := s.session.Unregister(probes...); err != nil && !errors.Is(err, target.ErrGone) {
+	err := s.session.Unregister(probes...)
+	s.turn.Lock()
+	s.closed = true
+	s.turn.Unlock()
+	if err != nil && !errors.Is(err, target.ErrGone) {
 		return fmt.Errorf("take out probes: %w", err)
 	}
 	return nil

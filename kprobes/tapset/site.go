@@ -145,6 +145,9 @@ func (s *site) fire(raw kprobes.Hit, c kprobes.Call) {
 	set := s.set
 	set.turn.Lock()
 	defer set.turn.Unlock()
+	if set.closed {
+		return
+	}
 	var early [][]events.Value
 	if s.early != nil {
 		early = s.early[&c.Data[0]]

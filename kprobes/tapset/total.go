@@ -28,7 +28,7 @@ func (w *wish) row(r route, b *binding) *row {
 	if r.glob = b.instance.Name; r.scope == inModule {
 		r.owner = b.instance.object.Name()
 	}
-	name := cmp.Or(r.alias, r.point.String())
+	name := cmp.Or(r.alias, r.String())
 	if w.rows[name] == nil {
 		w.rows[name] = &row{name: name, alias: r.alias != ""}
 	}
