@@ -86,7 +86,7 @@ func BenchmarkAllSites(b *testing.B) {
 // BenchmarkFirstEvent takes the time from Dial to the first recorded hit.
 func BenchmarkFirstEvent(b *testing.B) {
 	eachGuest(b, func(b *testing.B, s session) {
-		defer s.load("cat /proc/version >/dev/null; usleep 10000")()
+		defer s.load("dd if=/dev/zero of=/dev/null count=1 2>/tmp/dd; usleep 10000")()
 		for name, image := range map[string]func(testing.TB) string{"stock": func(b testing.TB) string { return imageFor(b, s.build) }, "dwarf": s.build.Vmlinux} {
 			b.Run(name, func(b *testing.B) {
 				for b.Loop() {

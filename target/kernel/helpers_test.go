@@ -71,7 +71,7 @@ func healthy(t testing.TB, g *testkernel.Guest) {
 	if log := g.Run(`dmesg | grep -E -A12 'WARNING|BUG|Oops|ftrace.*(fail|fault|bug)|rcu.*stall' || true`); log != "" {
 		t.Errorf("the kernel logged:\n%s", log)
 	}
-	const trace = `cd /sys/kernel/tracing; echo vfs_read >set_ftrace_filter; echo function >current_tracer; cat /proc/version >/dev/null; ` +
+	const trace = `cd /sys/kernel/tracing; echo vfs_read >set_ftrace_filter; echo function >current_tracer; head /proc/version >/dev/null; ` +
 		`head -n 30 trace | grep -c vfs_read; echo nop >current_tracer; echo >set_ftrace_filter`
 	if number(t, g, trace, 10) == 0 {
 		t.Error("the kernel's own ftrace no longer works")
