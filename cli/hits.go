@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"debug/elf"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -38,6 +39,9 @@ func (p *hitPrinter) start(path string, probingEnded <-chan struct{}) (err error
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if path != "" {
+		if isELF(path) {
+			return fmt.Errorf("%s is a program or library, which the hits would replace; name another file", path)
+		}
 		// Hits hold the target's data, so they are for its owner alone.
 		if p.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
 			return err
@@ -60,6 +64,14 @@ func (p *hitPrinter) start(path string, probingEnded <-chan struct{}) (err error
 		}
 	}()
 	return nil
+}
+
+func isELF(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := elf.Open(path)
+	return err == nil && file.Close() == nil
 }
 
 // print adds what add appends, and writes if more than keep bytes are waiting.

@@ -92,16 +92,19 @@ func (s *Session) modules(spaces []target.Space) ([]module, error) {
 		return nil, target.ErrGone
 	}
 	var all []module
+	gone := target.ErrGone
 	for _, space := range spaces {
 		modules, err := space.Modules()
-		if err != nil && !errors.Is(err, target.ErrGone) {
+		if err == nil {
+			gone = nil
+		} else if !errors.Is(err, target.ErrGone) {
 			return nil, err
 		}
 		for i, m := range modules {
 			all = append(all, module{Module: m, space: space, main: i == 0})
 		}
 	}
-	return all, nil
+	return all, gone
 }
 
 // bindFirst looks a point's place up among the modules that are loaded. Without

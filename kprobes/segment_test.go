@@ -179,6 +179,7 @@ func TestABadPointUndoesItsBatch(t *testing.T) {
 	}{
 		{&kprobes.Probe{Symbol: "cacl"}, syscall.ENOENT, "did you mean calc"},
 		{&kprobes.Probe{Symbol: "calc", Offset: 1}, syscall.EINVAL, "middle of the instruction"},
+		{&kprobes.Probe{Symbol: "calc", Offset: 1, Disabled: true}, syscall.EINVAL, "middle of the instruction"},
 		{&kprobes.Probe{Symbol: "calc", Addr: 1}, syscall.EINVAL, "either"},
 		{&kprobes.Probe{Addr: 0x1000}, syscall.EINVAL, "not in the text"},
 		{&kprobes.Probe{Symbol: "calc", Offset: 10, Post: func(kprobes.Hit) {}}, syscall.EINVAL, "needs a trap"},

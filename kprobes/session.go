@@ -112,13 +112,34 @@ func (s *Session) Register(points ...Point) error {
 				return &Error{i, p, err}
 			}
 		}
-		if err := s.apply(batch); err != nil {
+		if err = s.tryIdle(batch); err == nil {
+			err = s.apply(batch)
+		}
+		if err != nil {
 			forget(batch)
 			return blame(err, points)
 		}
 		s.points = append(s.points, batch...)
 		return nil
 	})
+}
+
+// tryIdle refuses now the points that could not be armed later.
+func (s *Session) tryIdle(points []*point) error {
+	var hooks []*detour.Hook
+	for _, p := range points {
+		if p.wanted() {
+			continue
+		}
+		for _, h := range p.hooks {
+			h.Flags |= p.flags()
+		}
+		hooks = append(hooks, p.hooks...)
+	}
+	if len(hooks) == 0 {
+		return nil
+	}
+	return s.engine.Try(hooks)
 }
 
 // blame finds the point that a refused hook belongs to.

@@ -63,6 +63,28 @@ func (e *Engine) change(add, remove []*Hook) error {
 	return err
 }
 
+// Try returns the *[HookError] of a detached hook that could not stand where it
+// is. It leaves the hooks detached.
+func (e *Engine) Try(hooks []*Hook) error {
+	return e.Do(func() error {
+		added, err := e.attach(hooks)
+		if err == nil {
+			e.planAll()
+			err = firstRefusal(added, nil)
+		}
+		e.detach(added)
+		return errors.Join(err, e.reconcile(nil))
+	})
+}
+
+func (e *Engine) planAll() {
+	for _, o := range e.objects {
+		for _, fn := range o.takeUnplanned() {
+			e.planner.plan(o, fn)
+		}
+	}
+}
+
 // firstRefusal returns why a change must fail: a hook that it adds cannot
 // stand, or one that stood no longer can.
 func firstRefusal(added, displaced []*Hook) error {
@@ -162,11 +184,7 @@ func (e *Engine) reconcile(check func() error) error {
 	}
 	defer e.endRound()
 	for {
-		for _, o := range e.objects {
-			for _, fn := range o.takeUnplanned() {
-				e.planner.plan(o, fn)
-			}
-		}
+		e.planAll()
 		if check != nil {
 			if err := check(); err != nil {
 				return err

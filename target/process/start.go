@@ -19,6 +19,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/arch/all"
+	"github.com/ktext/ktext/target"
 )
 
 func hostBackend(backends []arch.Backend) (arch.Prober, error) {
@@ -67,6 +68,9 @@ func launch(cmd *exec.Cmd, backends []arch.Backend) (*Process, error) {
 			return nil
 		}
 		ended := p.ended
+		if errors.Is(err, target.ErrGone) && !ended {
+			err = fmt.Errorf("%w; see that it runs untraced", err)
+		}
 		_ = cmd.Process.Kill() // it may have ended by itself
 		p.collectWhile(func() bool { return !p.ended })
 		_, _ = cmd.Wait(), cmd.Process.Release() // only to free what cmd holds
@@ -141,7 +145,7 @@ func ptraceAdvice() string {
 func (p *tracer) checkProgram(path, name string) error {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return fmt.Errorf("cannot read %s: %w", name, errors.Unwrap(err))
+		return &os.PathError{Op: "cannot read", Path: name, Err: errors.Unwrap(err)}
 	}
 	defer f.Close()
 	head := make([]byte, 128)
