@@ -10,7 +10,9 @@ import (
 
 // patience is how long we wait for threads to leave our code. If one does not,
 // because it is stopped or in a signal handler, that code stays mapped.
-const patience = 2 * time.Second
+// It counts only the time between our stops, which are slow on a busy machine;
+// utmost bounds the whole.
+const patience, utmost = 2 * time.Second, 30 * time.Second
 
 // close restores the text, lets the threads leave our code, and frees it.
 func (e *Engine) close() error {
@@ -26,14 +28,14 @@ func (e *Engine) close() error {
 
 	var errs error
 	restored := false
-	deadline := time.Now().Add(patience)
+	deadline, napped := time.Now().Add(utmost), time.Duration(0)
 	for nap, left := 20*time.Microsecond, false; !left; nap = min(2*nap, 20*time.Millisecond) {
 		err := e.Do(func() error {
 			if !e.closed {
 				errs = e.restore()
 				restored = errs == nil
 			}
-			late := time.Now().After(deadline)
+			late := napped > patience || time.Now().After(deadline)
 			for _, s := range e.spaces {
 				if vacated := restored && s.vacate(); vacated || late || !restored {
 					errs = errors.Join(errs, s.leave(vacated))
@@ -53,6 +55,7 @@ func (e *Engine) close() error {
 		}
 		if !left {
 			time.Sleep(nap)
+			napped += nap
 		}
 	}
 	return errs

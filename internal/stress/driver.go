@@ -78,7 +78,9 @@ func (d *driver) drive(p *process.Process) (err error) {
 		}
 	})
 	err = d.steps()
+	began := time.Now()
 	closeErr := d.close()
+	fmt.Fprintln(d.log, "   which took", time.Since(began))
 	close(quit)
 	readers.Wait()
 	if wrong := d.wrong.Load(); wrong != nil {
