@@ -209,10 +209,12 @@ func (e *Engine) Watch(f func(m target.Module, loaded bool)) (cancel func(), err
 	}, err
 }
 
-// Shape and its parts are those of package flow.
 type (
-	Shape    = flow.Shape
-	Exit     = flow.Exit
+	// Shape is where the calls of a function begin and end.
+	Shape = flow.Shape
+	// Exit is an instruction that may end a call.
+	Exit = flow.Exit
+	// ExitKind is how it does.
 	ExitKind = flow.ExitKind
 )
 

@@ -172,14 +172,19 @@ func (*Mark) action()     {}
 func (*Record) action()   {}
 func (*Redirect) action() {}
 
-// Value and the other parts of actions are those of package agent.
 type (
-	Value      = agent.Value
-	Test       = agent.Test
+	// Value is what an action fetches.
+	Value = agent.Value
+	// Test is a condition on a value.
+	Test = agent.Test
+	// Comparison is its operator.
 	Comparison = agent.Comparison
-	Sink       = agent.Sink
-	ThreadID   = agent.ThreadID
-	Event      = agent.Event
+	// Sink takes what hooks record.
+	Sink = agent.Sink
+	// ThreadID names the thread of some events.
+	ThreadID = agent.ThreadID
+	// Event is a hit as the target wrote it.
+	Event = agent.Event
 )
 
 // The comparisons.
