@@ -100,7 +100,15 @@ func (s session) layout(t *testing.T) {
 	inFile, err := k.Image().Sites()
 	check(t, err)
 	inFile = slices.DeleteFunc(slices.Clone(inFile), func(s target.Site) bool { return !m.Contains(s.Addr + m.Bias) })
-	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr && a.Form == b.Form }) {
+	// Forms that differ only as compiled, such as ppc64's mprofile and patchable,
+	// cannot be told apart in a kernel that has booted.
+	bytesOf := func(s target.Site) string {
+		off, on := make([]byte, s.Form.Size), make([]byte, s.Form.Size)
+		check(t, k.Backend().Encode(off, s.Site, arch.State{Kind: arch.Off}))
+		check(t, k.Backend().Encode(on, s.Site, arch.State{Kind: arch.Calling, Target: s.Addr + 64}))
+		return string(off) + string(on)
+	}
+	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr && a.Window() == b.Window() && bytesOf(a) == bytesOf(b) }) {
 		t.Errorf("%d sites, and the image has %d", len(sites), len(inFile))
 	}
 	// Except on amd64, Linux may also list the sites of weak functions that were overridden.
