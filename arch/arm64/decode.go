@@ -60,7 +60,9 @@ func classifyControl(w uint32, addr uint64) (_ arch.Flow, _ arch.Traits, target 
 
 	case w == nop:
 		return arch.Next, arch.Nop | arch.Filler, 0
-	case isBTI(w), w == paciasp, w == pacibsp:
+	case isBTI(w):
+		return arch.Next, arch.Landing | arch.Nop, 0
+	case w == paciasp, w == pacibsp:
 		return arch.Next, arch.Landing, 0
 	case w&0xfffff0ff == 0xd503305f: // clrex
 		return arch.Next, arch.Release, 0

@@ -23,6 +23,8 @@ func (b Backend) AppendMoved(dst []byte, at uint64, code []byte, in arch.Insn) (
 
 	a := assemble(dst, at)
 	switch {
+	case in.Flow == arch.Call && !isBL(w) && (rn(w) == lr || isAuthenticated(w) && rd(w) == lr):
+		return dst, fmt.Errorf("it reads x30, where the return address must be put first, so a copy is %w", arch.ErrReach)
 	case in.Flow == arch.Call:
 		a.address(lr, in.End())
 		switch {
@@ -67,8 +69,6 @@ func whyImmovable(code []byte, in arch.Insn) string {
 		return "it is part of an exclusive sequence"
 	case w>>24 == 0xd4 && !in.Is(arch.SystemCall):
 		return "it calls a hypervisor, firmware or a debugger"
-	case in.Flow == arch.Call && !isBL(w) && (rn(w) == lr || isAuthenticated(w) && rd(w) == lr):
-		return "it reads x30, where the return address must be put first"
 	}
 	return ""
 }

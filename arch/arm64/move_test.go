@@ -41,8 +41,8 @@ func TestMoved(t *testing.T) {
 		{"d63f0040 blr x2", remote, "d280009e mov x30, 4; f2a0003e movk x30, 1, lsl 16; d65f0040 ret x2", nil},
 		{"d73f085f blraa x2, sp", remote, "d280009e mov x30, 4; f2a0003e movk x30, 1, lsl 16; d71f085f braa x2, sp", nil},
 		{"d63f0c5f blrabz x2", remote, "d280009e mov x30, 4; f2a0003e movk x30, 1, lsl 16; d61f0c5f brabz x2", nil},
-		{"d63f03c0 blr x30", near, "", arch.ErrImmovable},
-		{"d73f085e blraa x2, x30", near, "", arch.ErrImmovable},
+		{"d63f03c0 blr x30", near, "", arch.ErrReach},
+		{"d73f085e blraa x2, x30", near, "", arch.ErrReach},
 
 		{"c85ffc20 ldaxr x0, [x1]", near, "", arch.ErrImmovable},
 		{"c8220c20 stxp w2, x0, x3, [x1]", near, "", arch.ErrImmovable},

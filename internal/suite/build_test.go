@@ -50,7 +50,7 @@ var recipes = map[string]string{
 var dialects = map[string]*strings.Replacer{
 	"amd64":   strings.NewReplacer("$ISA", "amd64", "$HARDEN", "-fcf-protection=full", "$SITES", "-fpatchable-function-entry=5"),
 	"arm64":   strings.NewReplacer("$ISA", "arm64", "$HARDEN", "-mbranch-protection=standard", "$SITES", "-fpatchable-function-entry=2"),
-	"ppc64le": strings.NewReplacer("$ISA", "ppc64", "$HARDEN", "", "$SITES", "-pg -mprofile-kernel"),
+	"ppc64le": strings.NewReplacer("$ISA", "ppc64", "$HARDEN", "", "$SITES", "-pg"),
 	"ppc64":   strings.NewReplacer("$ISA", "ppc64", "$HARDEN", "", "$SITES", "-pg"),
 }
 

@@ -151,7 +151,9 @@ func (tier tier) watch(r *run, subjects []subject) watch {
 	}
 	session := r.session(points...)
 	for i, c := range kprobes.Counts(points...) {
-		if s := subjects[i]; c.Mode != tier.mode && !slices.Contains(cramped, s.name) && s.module != "libplug.so" {
+		// A handler must see the return address before paciasp signs it.
+		signs := tier.mode == kprobes.JumpToHandler && c.Why != nil && strings.Contains(c.Why.Error(), "landing pad") && subjects[i].name != "p_landing"
+		if s := subjects[i]; c.Mode != tier.mode && !signs && !slices.Contains(cramped, s.name) && s.module != "libplug.so" {
 			r.t.Errorf("%s is probed by %v: %v", s.name, c.Mode, c.Why)
 		}
 	}
