@@ -40,7 +40,13 @@ func (c *commit) write() error {
 	for i, e := range c.stubs {
 		stubs[i].Bytes = c.before(e)
 	}
-	m.undo = c.putBack(stubs)
+	if m.undo = c.putBack(stubs); m.undo != nil {
+		// What is left of them must not end up as the tail of a shorter stub.
+		for _, l := range c.links {
+			clear(l.built)
+		}
+		c.keepStubs()
+	}
 	return c.report(m)
 }
 
@@ -151,7 +157,7 @@ func (c *commit) report(m *mishap) error {
 		return nil
 	}
 	changes := c.changes()
-	if m.undo != nil {
+	if m.undo != nil && len(changes) > 0 {
 		c.p.damaged = changes
 		outcomes, _ := c.p.survey(changes) // what cannot be read is Unknown
 		return &RollbackError{Addr: m.addr, Err: m.err, Rollback: m.undo, Sites: outcomes}

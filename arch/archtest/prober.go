@@ -136,6 +136,9 @@ func (p *Port) checkMove(b arch.Prober, text arch.Code, at uint64) error {
 		}
 	}
 	moved := arch.Code{Addr: at, Bytes: code}
+	if direct && moved.From(in.Target) != nil {
+		return nil // no copy is ever put on top of the original's target
+	}
 	insns, exits, ok := walk(b, moved)
 	switch {
 	case !ok:
