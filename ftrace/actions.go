@@ -44,8 +44,6 @@ func (tr *Tracer) newActions() actions {
 		goAssembly: &detour.Record{Sink: tr.recorder},
 		golang: &detour.Record{
 			Sink: tr.recorder,
-			// A signal on a thread that Go did not start finds no goroutine.
-			If: []detour.Test{{Value: detour.Value{Reg: g}, Bits: 64, Op: detour.NotEqual}},
 			Values: []detour.Value{
 				recorder.GoG:         {Reg: g},
 				recorder.GoStackLow:  {Reg: g, Loads: []int32{goStackLow}},

@@ -236,7 +236,11 @@ func (s *Session) setDisabled(p *point, disabled bool) error {
 		if p.session != s {
 			return invalid("the probe is not registered")
 		}
-		if modules, err := s.modules(spaces); !disabled && (err != nil || p.gone(modules)) {
+		switch modules, err := s.modules(spaces); {
+		case disabled:
+		case err != nil:
+			return err
+		case p.gone(modules):
 			return invalid("the code of %s has gone", p.place)
 		}
 		return s.set([]*point{p}, &p.disabled, disabled)

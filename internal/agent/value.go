@@ -8,7 +8,8 @@ type Value struct {
 	// Reg is not the PC. If it is arch.NoReg, the value starts as Const.
 	Reg   arch.Reg
 	Const uint64
-	// Each load adds its offset to the value and reads 64 bits there.
+	// Each load adds its offset to the value and reads 64 bits there. A null
+	// pointer is not followed, and gives zero.
 	Loads []int32
 }
 
@@ -43,7 +44,10 @@ func (b *builder) value(t arch.Temp, v Value) {
 		b.add(arch.Op{Code: arch.OpGet, A: t, Reg: v.Reg})
 	}
 	for _, off := range v.Loads {
+		null := b.label()
+		b.ifZero(t, null)
 		b.load(t, t, int(off))
+		b.place(null)
 	}
 }
 

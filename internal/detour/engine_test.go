@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
@@ -87,7 +88,7 @@ func (c *tally) Marks(t detour.ThreadID, marks []detour.Event) {
 }
 
 func (c *tally) Record(t detour.ThreadID, e detour.Event, values []uint64) {
-	if len(values) == 2 && values[1] == 42 {
+	if len(values) == 2 && values[0] == 0 && values[1] == 42 {
 		c.Marks(t, []detour.Event{e})
 	}
 }
@@ -135,7 +136,8 @@ var meters = []struct {
 	{"count", 20_000_000, countMeter(0)},
 	{"mark", 3_000_000, sinkMeter(func(s detour.Sink) detour.Action { return &detour.Mark{Sink: s} })},
 	{"record", 1_000_000, sinkMeter(func(s detour.Sink) detour.Action {
-		return &detour.Record{Sink: s, Values: []detour.Value{{Reg: 0}, {Reg: 0xff, Const: 42}}}
+		// The first value loads through a null pointer, which must give zero.
+		return &detour.Record{Sink: s, Values: []detour.Value{{Reg: arch.NoReg, Loads: []int32{8}}, {Reg: arch.NoReg, Const: 42}}}
 	})},
 	{"handler", 50_000, handlerMeter(0, false)},
 	{"trap", 1000, handlerMeter(detour.ForceTrap, false)},

@@ -141,7 +141,12 @@ func (d *driver) toggle() error {
 		return d.session.Disable(p.Point)
 	}
 	d.log.did("enable", p.symbol)
-	return d.session.Enable(p.Point)
+	err := d.session.Enable(p.Point)
+	// As in Linux, a probe cannot be enabled while its library is unloaded.
+	if err != nil && errors.Is(err, syscall.EINVAL) && strings.Contains(err.Error(), "has gone") {
+		p.disabled, err = true, nil
+	}
+	return err
 }
 
 // count has the subject make a known number of calls, which every live probe

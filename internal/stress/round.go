@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ktext/ktext/ftrace/filter"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/process"
 )
@@ -154,7 +155,9 @@ func (r *round) killSubject() error {
 		killed <- r.subject.cmd.Process.Kill()
 	}()
 	p, err := d.attach(r.subject.pid())
-	if d.doomed.Load() && (errors.Is(err, target.ErrGone) || errors.Is(err, syscall.ESRCH) || errors.Is(err, errDied)) {
+	// A child that has execed may outlive the subject, and lack its symbols.
+	outlived := errors.Is(err, syscall.ENOENT) || errors.As(err, new(*filter.Error))
+	if d.doomed.Load() && (outlived || errors.Is(err, target.ErrGone) || errors.Is(err, syscall.ESRCH) || errors.Is(err, errDied)) {
 		err = nil
 	}
 	r.killed = true

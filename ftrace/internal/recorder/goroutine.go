@@ -63,7 +63,8 @@ func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 		return
 	}
 	thread := r.thread(id)
-	if len(values) == GoValues {
+	// A signal on a thread that Go did not start finds no goroutine.
+	if len(values) == GoValues && values[GoG] != 0 {
 		r.switchTo(thread, values[GoG])
 		thread.low, thread.high = values[GoStackLow], values[GoStackHigh]
 	}
