@@ -78,7 +78,7 @@ func build(t *testing.T, c testenv.Toolchain, name string) string {
 		if strings.Contains(recipes[name], ".cc") {
 			compiler = "g++"
 		}
-		cmd = exec.Command(c.Tool(t, compiler), append(strings.Fields(dialects[c.Arch].Replace(recipes[name])), "-O2", "-o", path)...)
+		cmd = exec.Command(c.Tool(t, compiler), append(strings.Fields(dialects[c.Arch].Replace(recipes[name])), "-O2", "-fno-builtin-strcmp", "-o", path)...)
 	}
 	cmd.Dir = "testdata"
 	testenv.Output(t, cmd)

@@ -270,7 +270,8 @@ func TestProbeSharesAnFtraceSite(t *testing.T) {
 			r.release()
 		}
 		r.until("ready")
-		if list := get(s.List()); m.Native() && !strings.Contains(list[0], "[FTRACE]") {
+		// The site of ppc64's -pg follows the prologue, so the probe is not on it.
+		if list := get(s.List()); m.Native() && strings.Contains(list[0], "[FTRACE]") == strings.HasPrefix(m.Arch, "ppc64") {
 			t.Errorf("the list is %q", list)
 		}
 		r.must(s.Close())
