@@ -108,7 +108,9 @@ func (s session) layout(t *testing.T) {
 		check(t, k.Backend().Encode(on, s.Site, arch.State{Kind: arch.Calling, Target: s.Addr + 64}))
 		return string(off) + string(on)
 	}
-	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool { return a.Addr == b.Addr && a.Window() == b.Window() && bytesOf(a) == bytesOf(b) }) {
+	if !slices.EqualFunc(sites, inFile, func(a, b target.Site) bool {
+		return a.Addr == b.Addr && a.Window() == b.Window() && bytesOf(a) == bytesOf(b)
+	}) {
 		t.Errorf("%d sites, and the image has %d", len(sites), len(inFile))
 	}
 	// Except on amd64, Linux may also list the sites of weak functions that were overridden.
