@@ -20,7 +20,7 @@ func must[T any](v T, err error) T {
 // Print the files that a program opens.
 func Example() {
 	specs := must(events.Parse("p:open libc:open64 path=$arg1:string"))
-	program := must(process.Launch(exec.Command("cat", "/etc/hostname")))
+	program := must(process.Launch(exec.Command("cat", "/etc/passwd")))
 	defer program.Close()
 	session := must(kprobes.New(program))
 	defer session.Close()
