@@ -21,8 +21,10 @@ type Call struct {
 	// TID is the thread, or in a kernel the CPU.
 	TID int
 
-	prober arch.Prober
-	args   []arch.Reg
+	live *live
+	args []arch.Reg
+	// copied is Regs where changes must not take effect.
+	copied arch.Regs
 }
 
 // Arg returns an integer argument, counting from 0. One that is not passed in a
@@ -36,18 +38,18 @@ func (c *Call) Arg(n int) uint64 {
 
 // ReturnAddr returns where the call will return to: Linux's parent_ip.
 func (c *Call) ReturnAddr() (uint64, error) {
-	abi := c.prober.ABI()
+	abi := c.live.abi
 	if abi.Link != arch.NoReg {
 		return c.Regs[abi.Link], nil
 	}
 	var word [8]byte
 	err := c.Space.Read(c.Regs[abi.SP], word[:])
-	return c.prober.Info().ByteOrder.Uint64(word[:]), err
+	return c.live.prober.Info().ByteOrder.Uint64(word[:]), err
 }
 
 // planCallbacks makes the hooks of a user.
 func (l *live) planCallbacks(m *Module, u *user) error {
-	o, abi := m.loaded.Object, l.prober.ABI()
+	o, abi := m.loaded.Object, l.abi
 	count := 0
 	for _, on := range u.on {
 		if on {
@@ -66,7 +68,7 @@ func (l *live) planCallbacks(m *Module, u *user) error {
 		loops.Store(loop{hit.TID, hit.Hook.Tag, hit.Regs[abi.SP]}, nil)
 		return false
 	}}
-	enter := &detour.Handler{Pre: func(hit *detour.Hit) bool { return l.call(u.ops, hit, funcs[hit.Hook.Tag], m.name) }}
+	enter := &detour.Handler{Pre: func(hit *detour.Hit) bool { return l.call(&u.ops, hit, funcs[hit.Hook.Tag], m.name) }}
 	enterOrLoop := &detour.Handler{Pre: func(hit *detour.Hit) bool {
 		_, looped := loops.LoadAndDelete(loop{hit.TID, hit.Hook.Tag, hit.Regs[abi.SP]})
 		return !looped && enter.Pre(hit)
@@ -104,22 +106,22 @@ func (l *live) planCallbacks(m *Module, u *user) error {
 	return nil
 }
 
+// calls holds spare ones, since a Call escapes to its callback.
+var calls = sync.Pool{New: func() any { return new(Call) }}
+
 // call runs a callback, and reports whether it has sent the thread elsewhere.
-func (l *live) call(ops Ops, hit *detour.Hit, fn *target.Func, module string) bool {
-	abi, before := l.prober.ABI(), hit.Regs
-	call := Call{
-		Function: fn.Name, Module: module, Addr: fn.Start + hit.Bias, Regs: &hit.Regs, Space: hit.Space, TID: hit.TID,
-		prober: l.prober, args: abi.Args,
+func (l *live) call(ops *Ops, hit *detour.Hit, fn *target.Func, module string) bool {
+	abi, c := l.abi, calls.Get().(*Call)
+	c.Function, c.Module, c.Addr, c.Regs, c.Space, c.TID = fn.Name, module, fn.Start+hit.Bias, hit.Regs, hit.Space, hit.TID
+	if c.live, c.args = l, abi.Args; fn.Traits&target.Go != 0 {
+		c.args = abi.GoArgs
 	}
-	if fn.Traits&target.Go != 0 {
-		call.args = abi.GoArgs
+	if ops.Flags == 0 {
+		copy(c.copied[:], hit.Regs[:len(abi.Regs)])
+		c.Regs = &c.copied
 	}
-	ops.Func(&call)
-	switch {
-	case ops.Flags == 0:
-		hit.Regs = before
-	case ops.Flags&IPModify == 0:
-		hit.Regs[abi.PC], hit.Regs[abi.SP] = before[abi.PC], before[abi.SP]
-	}
-	return hit.Regs[abi.PC] != before[abi.PC]
+	pc := hit.Regs[abi.PC]
+	ops.Func(c)
+	calls.Put(c)
+	return ops.Flags&IPModify != 0 && hit.Regs[abi.PC] != pc
 }

@@ -16,6 +16,7 @@ type live struct {
 	target  target.Target
 	engine  *detour.Engine
 	prober  arch.Prober
+	abi     *arch.ABI
 	unwatch func()
 }
 
@@ -28,6 +29,7 @@ func Attach(tgt target.Target, t Trampolines) (*Ftrace, error) {
 		return nil, err
 	}
 	l := &live{target: tgt, engine: engine, prober: tgt.Backend().(arch.Prober)}
+	l.abi = l.prober.ABI()
 	f := &Ftrace{trampolines: t, live: l}
 	if l.unwatch, err = engine.Watch(f.moduleChanged); err != nil {
 		return nil, errors.Join(err, l.close())

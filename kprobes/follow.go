@@ -228,7 +228,7 @@ func (f *function) finish(h Hit, key uint64, slot int, returned bool) {
 			}
 		}
 		if returned {
-			if f.hits.Add(1); f.Return != nil {
+			if f.hits.add(h.raw); f.Return != nil {
 				f.Return(h, f.view(&f.table.calls[at]))
 			}
 		}

@@ -56,7 +56,7 @@ func (h Hit) Task() target.Task {
 func (h Hit) Bias() uint64 { return h.raw.Bias }
 
 // Regs returns the registers, which [arch.ABI.Reg] indexes by name.
-func (h Hit) Regs() *arch.Regs { return &h.raw.Regs }
+func (h Hit) Regs() *arch.Regs { return h.raw.Regs }
 
 // PC returns the probed instruction, or in a post handler the next.
 func (h Hit) PC() uint64 { return h.raw.Regs[h.c.abi.PC] }

@@ -34,7 +34,8 @@ type point struct {
 	// late is why a module that loaded later could not be probed.
 	late error
 
-	hits, missed atomic.Uint64
+	hits   tally
+	missed atomic.Uint64
 }
 
 func (p *point) state() *point { return p }
@@ -46,7 +47,7 @@ func (p *point) reset(s *Session, at place) error {
 	}
 	p.place, p.engine = at, s.engine
 	p.objects, p.spots, p.hooks, p.late = nil, nil, nil, nil
-	p.hits.Store(0)
+	p.hits.reset()
 	p.missed.Store(0)
 	return at.check()
 }
@@ -182,7 +183,7 @@ func Counts(points ...Point) []Count {
 	inTarget, next := engine.Counts(hooks), 0
 	for i, p := range points {
 		c := &counts[i]
-		c.Hits, c.Missed = p.state().hits.Load(), p.state().missed.Load()
+		c.Hits, c.Missed = p.state().hits.load(), p.state().missed.Load()
 		for ; next < ends[i]; next++ {
 			c.Hits += inTarget[next]
 			if hooks[next].Flags&detour.Optional == 0 {

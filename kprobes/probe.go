@@ -129,13 +129,12 @@ func (p *Probe) hookAt(at spot) ([]*detour.Hook, error) {
 
 func (p *Probe) handler(c *convention, tests []detour.Test, values []detour.Value) *detour.Handler {
 	recorder := &p.session.recorder
-	holds := func(h Hit) bool { return !slices.ContainsFunc(tests, h.fails) }
 	handler := &detour.Handler{Pre: func(raw *detour.Hit) bool {
 		h := Hit{raw, c}
-		if !holds(h) {
+		if len(tests) > 0 && slices.ContainsFunc(tests, h.fails) {
 			return false
 		}
-		p.hits.Add(1)
+		p.hits.add(raw)
 		if p.Record != nil {
 			recorder.recordNow(h, values, p.Record)
 		}

@@ -85,7 +85,7 @@ func (r *recorder) Record(t detour.ThreadID, e detour.Event, values []uint64) {
 		t.TID = 0 // only the rings tell a kernel's idle tasks apart
 	}
 	if p := r.probes[e.Tag()]; len(values) == len(p.Values) && p.Record != nil {
-		p.hits.Add(1)
+		p.hits.others.Add(1)
 		p.Record(Event{r.clock.Time(e.Ticks), t.PID, t.TID, r.values[:copy(r.values[:], values)]})
 	}
 }

@@ -2,6 +2,8 @@ package patch
 
 import (
 	"encoding/binary"
+	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/ktext/ktext/arch"
@@ -14,8 +16,10 @@ type sweep struct {
 	form     *arch.Form // nil if the batch is no sweep
 	from, to arch.State
 	call     func(site, target uint64) (uint64, bool)
-	sites    []uint64
-	words    []uint64 // the new windows
+	// The sites are kept as offsets from the first, since touching fresh memory
+	// is much of what a first sweep costs.
+	first uint64
+	sites []uint32
 }
 
 // minSweep is how many sites make it worth asking the backend for a sweep's steps.
@@ -23,10 +27,13 @@ const minSweep = 64
 
 // extend adds a change to the sweep, if it is the next of its kind.
 func (w *sweep) extend(s arch.Site, from, to arch.State) bool {
-	if s.Form != w.form || from != w.from || to != w.to {
+	if s.Form != w.form || from != w.from || to != w.to || s.Addr-w.first > math.MaxUint32 {
 		return false
 	}
-	w.sites = append(w.sites, s.Addr)
+	if len(w.sites) == cap(w.sites) {
+		w.sites = slices.Grow(w.sites, 3*len(w.sites))
+	}
+	w.sites = append(w.sites, uint32(s.Addr-w.first))
 	return true
 }
 
@@ -45,7 +52,7 @@ func (b *Batch) startSweep(s arch.Site, from, to arch.State) bool {
 	}
 	b.w = workPool.Get().(*work)
 	w := &b.w.sweep
-	w.form, w.from, w.to, w.call, w.sites = s.Form, from, to, call, append(w.sites, s.Addr)
+	w.form, w.from, w.to, w.call, w.first, w.sites = s.Form, from, to, call, s.Addr, append(w.sites, 0)
 	return true
 }
 
@@ -55,7 +62,7 @@ func (b *Batch) commitSweep() (bool, error) {
 	if b.w == nil || len(b.w.sweep.sites) < minSweep || b.err != nil || p.damaged != nil {
 		return false, nil
 	}
-	first := b.w.sweep.sites[0]
+	first := b.w.sweep.first
 	done, err := b.w.sweep.run(p.text.(*Segment), p.backend)
 	if err != nil {
 		// Without Sync, going back is no safer than going on.
@@ -76,8 +83,8 @@ func (b *Batch) endSweep() {
 func (b *Batch) expand(w *sweep) {
 	form, sites := w.form, w.sites
 	w.form, w.sites = nil, sites[:0]
-	for _, addr := range sites {
-		b.addSite(nil, arch.Site{Addr: addr, Form: form}, w.from, w.to)
+	for _, off := range sites {
+		b.addSite(nil, arch.Site{Addr: w.first + uint64(off), Form: form}, w.from, w.to)
 	}
 }
 
@@ -143,7 +150,12 @@ func (w *sweep) run(seg *Segment, b arch.Backend) (bool, error) {
 	seg.mu.Lock()
 	defer seg.mu.Unlock()
 	var shapes [8]shape
-	if !w.verify(seg, b, &shapes) {
+	var off [8]byte
+	if len(seg.mem) == 0 || b.Encode(off[:w.form.Size], arch.Site{Addr: w.first, Form: w.form}, arch.State{Kind: arch.Off}) != nil {
+		return false, nil
+	}
+	nop := binary.LittleEndian.Uint64(off[:])
+	if !w.verify(seg, b, nop, &shapes) {
 		return false, nil
 	}
 	base := seg.span.Start + uint64(w.form.Before)
@@ -156,11 +168,14 @@ func (w *sweep) run(seg *Segment, b arch.Backend) (bool, error) {
 		if strokes == [8]stroke{} {
 			continue
 		}
-		words := w.words[:len(w.sites)]
-		for i, site := range w.sites {
+		for _, fromFirst := range w.sites {
+			site, word := w.first+uint64(fromFirst), nop
+			if w.to.Kind == arch.Calling {
+				word, _ = w.call(site, w.to.Target) // which verify has seen to work
+			}
 			off := site - base
 			st, block, shift := &strokes[off%8], off/8, off%8*8
-			value := words[i]&st.keep | st.guard
+			value := word&st.keep | st.guard
 			if mask := st.mask << shift; mask != 0 {
 				blocks[block] = blocks[block]&^mask | value<<shift
 			}
@@ -175,23 +190,16 @@ func (w *sweep) run(seg *Segment, b arch.Backend) (bool, error) {
 	return true, nil
 }
 
-// verify compares each window with what it must be, and fills w.words and shapes.
-func (w *sweep) verify(seg *Segment, b arch.Backend, shapes *[8]shape) bool {
-	var off [8]byte
-	if len(seg.mem) == 0 || b.Encode(off[:w.form.Size], arch.Site{Addr: w.sites[0], Form: w.form}, arch.State{Kind: arch.Off}) != nil {
-		return false
-	}
+// verify compares each window with what it must be, and fills shapes.
+func (w *sweep) verify(seg *Segment, b arch.Backend, nop uint64, shapes *[8]shape) bool {
 	offer, running := seg.Live()
-	if cap(w.words) < len(w.sites) {
-		w.words = make([]uint64, cap(w.sites))
-	}
 	var (
-		mem, words = seg.mem, w.words[:len(w.sites)]
+		mem, mask  = seg.mem, byteMask(0, w.form.Size)
 		base, size = seg.span.Start + uint64(w.form.Before), uint64(w.form.Size)
-		mask, nop  = byteMask(0, w.form.Size), binary.LittleEndian.Uint64(off[:])
 		next       uint64
 	)
-	for i, site := range w.sites {
+	for _, fromFirst := range w.sites {
+		site := w.first + uint64(fromFirst)
 		old, changed, ok := nop, nop, true
 		if w.from.Kind == arch.Calling {
 			old, ok = w.call(site, w.from.Target)
@@ -210,7 +218,7 @@ func (w *sweep) verify(seg *Segment, b arch.Backend, shapes *[8]shape) bool {
 		if !sh.usable || (old^changed)&^sh.written != 0 {
 			return false
 		}
-		words[i], next = changed, at+size
+		next = at + size
 	}
 	return true
 }

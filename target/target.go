@@ -195,9 +195,12 @@ type Breaker interface {
 
 // Host is a Space whose threads are our own, and so can call Go directly.
 type Host interface {
-	// Upcall returns a function for [arch.OpCall] that runs f in Go. Its
-	// argument, and f's, is an address on the caller's stack, at least 1 KiB
-	// below the stack pointer. nested is set if the code that calls was itself
-	// called from within f.
-	Upcall(f func(frame unsafe.Pointer, nested bool)) uint64
+	// Upcall returns a function for [arch.OpCall] that runs a server in Go. Each
+	// stack gets a server of its own, which therefore needs no lock.
+	Upcall(newServer func() Server) uint64
 }
+
+// Server is Go code that a [Host] calls. frame is the argument of the upcall: an
+// address on the caller's stack, at least 1 KiB below the stack pointer. nested
+// is set if the code that calls was itself called from within a server.
+type Server func(frame unsafe.Pointer, nested bool)

@@ -30,6 +30,9 @@ type pattern struct {
 	module       string
 	exceptModule bool
 	matched      bool
+	// lastModule is the last that inModule was asked about, and inLast its answer.
+	lastModule string
+	inLast     bool
 }
 
 func parsePattern(text string) (pattern, error) {
@@ -80,8 +83,11 @@ func (p *pattern) inModule(name string) bool {
 	if p.module == "" {
 		return true
 	}
-	match := glob(p.module, name) || strings.Contains(name, ".so") && glob(p.module+".*", name)
-	return match != p.exceptModule
+	if name != p.lastModule || name == "" {
+		match := glob(p.module, name) || strings.Contains(name, ".so") && glob(p.module+".*", name)
+		p.lastModule, p.inLast = name, match != p.exceptModule
+	}
+	return p.inLast
 }
 
 // glob matches s against a pattern with *, ?, […] and \. Unlike in path.Match,

@@ -3,7 +3,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"sync"
 	"unsafe"
 
 	"github.com/ktext/ktext/arch"
@@ -21,14 +20,18 @@ type hosted struct {
 
 func startHosted(s target.Space, host target.Host, c Config) *hosted {
 	h := &hosted{Config: c}
-	pid, abi := s.PID(), c.Emitter.ABI()
-	calls := sync.Pool{New: func() any { return c.NewCall() }}
-	h.upcall = host.Upcall(func(frame unsafe.Pointer, nested bool) {
-		box := memory{bytes: unsafe.Slice((*byte)(frame), mailboxSize)}
-		call := calls.Get().(*Call)
-		call.Space, call.TID, call.Nested = s, pid, nested
-		*box.word32(mailState) = answer(box, abi, call)
-		calls.Put(call)
+	h.upcall = host.Upcall(func() target.Server {
+		call := c.NewCall()
+		call.Space, call.TID = s, s.PID()
+		// The handler works on the mailbox itself: for the routine to load every
+		// register again costs less than for us to copy and compare them.
+		return func(frame unsafe.Pointer, nested bool) {
+			box := (*mailbox)(frame)
+			call.Regs, call.Arg, call.Nested, call.ReturnTo = &box.regs, uint32(box.arg), nested, 0
+			if box.state = mailDone; call.Run() {
+				box.state, box.returnTo = mailChanged, call.ReturnTo
+			}
+		}
 	})
 	return h
 }

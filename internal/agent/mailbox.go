@@ -9,13 +9,23 @@ import (
 
 // A mailbox carries a thread's registers to a handler and back. The tracer polls
 // its first cache line, so the thread writes there only once for each hit.
+type mailbox struct {
+	state    uint32 // a futex
+	asleep   uint32 // the thread needs a wake
+	_        [120]byte
+	arg      uint64 // the routine's argument
+	returnTo uint64 // see Call.ReturnTo
+	regs     arch.Regs
+	inUse    uint64 // 1 until the thread has taken its answer
+}
+
 const (
-	mailState    = 0   // 32 bits, and a futex
-	mailAsleep   = 4   // 32 bits: the thread needs a wake
-	mailArg      = 128 // the routine's argument
-	mailReturnTo = 136 // see Call.ReturnTo
-	mailRegs     = 144
-	mailInUse    = 504 // 1 until the thread has taken its answer
+	mailState    = int(unsafe.Offsetof(mailbox{}.state))
+	mailAsleep   = int(unsafe.Offsetof(mailbox{}.asleep))
+	mailArg      = int(unsafe.Offsetof(mailbox{}.arg))
+	mailReturnTo = int(unsafe.Offsetof(mailbox{}.returnTo))
+	mailRegs     = int(unsafe.Offsetof(mailbox{}.regs))
+	mailInUse    = int(unsafe.Offsetof(mailbox{}.inUse))
 	mailboxSize  = 512
 )
 

@@ -3,6 +3,8 @@ package agent
 import (
 	"runtime"
 	"time"
+
+	"github.com/ktext/ktext/arch"
 )
 
 // The server spins while handlers are being called, since a wake costs more
@@ -22,6 +24,7 @@ func (a *shared) serve(started chan<- error) {
 	disown, err := own(a.header.word32(headerAlive))
 	started <- err
 	call := a.NewCall()
+	call.Regs = new(arch.Regs)
 	nap := shortest
 	for !a.stopped.Load() {
 		if a.unmapping.Swap(false) {

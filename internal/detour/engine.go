@@ -91,7 +91,7 @@ func Acquire(t target.Target) (*Engine, error) {
 func newEngine(t target.Target, prober arch.Prober) *Engine {
 	e := &Engine{target: t, caps: t.Caps(), prober: prober, abi: prober.ABI(), done: make(chan struct{})}
 	e.emitter, _ = prober.(arch.Emitter)
-	e.planner.Engine = e
+	e.planner.Engine, e.trapHit.Regs = e, new(arch.Regs)
 	e.shutdown = sync.OnceValue(e.close)
 	return e
 }

@@ -58,7 +58,7 @@ type caller struct {
 
 func (e *Engine) newCall(f *family) *agent.Call {
 	c := &caller{engine: e, family: f}
-	c.Regs, c.Run = &c.hit.Regs, c.run
+	c.Run = c.run
 	return &c.Call
 }
 
@@ -76,7 +76,7 @@ func (c *caller) run() bool {
 		}
 		return false
 	}
-	hit.Hook, hit.Bias, hit.Space, hit.TID = h, callee.bias, c.Space, c.TID
+	hit.Hook, hit.Regs, hit.Bias, hit.Space, hit.TID = h, c.Regs, callee.bias, c.Space, c.TID
 	if hit.Regs[e.abi.PC] = hit.Bias + h.at; post {
 		hit.Regs[e.abi.PC] = hit.Bias + h.next
 	}

@@ -129,13 +129,14 @@ type Handler struct {
 	Post func(*Hit)
 }
 
-// Hit is a thread at a hook. It is valid until the handler returns.
+// Hit is a thread at a hook. It is valid until the handler returns, and is then
+// used for another.
 type Hit struct {
 	Hook *Hook
 	// Regs may be changed, but PC and SP only by a pre handler that returns
 	// true, or a post handler. PC is the hook's address, or in a post handler
 	// the next instruction.
-	Regs  arch.Regs
+	Regs  *arch.Regs
 	Space target.Space
 	// Bias is that of the hook's module in Space.
 	Bias uint64

@@ -17,7 +17,8 @@ type object struct {
 	target.Object
 	engine *Engine
 	funcs  []target.Func
-	scan   *flow.Map
+	// scan is the same as bytes, once that has been scanned.
+	bytes, scan *flow.Map
 
 	guards   []target.Guard
 	guardErr error
@@ -50,10 +51,18 @@ func (e *Engine) object(t target.Object) *object {
 	return o
 }
 
-// flow reads the object's text, which is only done for objects with hooks.
+// text returns the object's bytes, as they are without hooks.
+func (o *object) text() *flow.Map {
+	if o.bytes == nil {
+		o.bytes = flow.New(o.Object, o.engine.prober)
+	}
+	return o.bytes
+}
+
+// flow decodes the object's text, which is only done for objects with hooks.
 func (o *object) flow() *flow.Map {
 	if o.scan == nil {
-		o.scan = flow.Scan(o.Object, o.engine.prober)
+		o.scan = o.text().Scan()
 		o.funcs = o.scan.Funcs
 		o.plans = make([]plan, len(o.funcs))
 		if guarded, ok := o.Object.(target.Guarded); ok {
@@ -165,7 +174,7 @@ func (o *object) reread(s *space, bias uint64, windows []arch.Range) error {
 			return err
 		}
 		for _, w := range windows[:n] {
-			o.flow().Rewrite(w.Start-bias, code[w.Start-start:w.End-start])
+			o.text().Rewrite(w.Start-bias, code[w.Start-start:w.End-start])
 		}
 		windows = windows[n:]
 	}

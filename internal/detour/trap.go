@@ -15,7 +15,7 @@ const maxSteps = 32
 func (s *space) trap(t target.Thread, addr uint64) (bool, error) {
 	e := s.engine
 	hit := &e.trapHit
-	if err := t.Regs(&hit.Regs); err != nil {
+	if err := t.Regs(hit.Regs); err != nil {
 		return true, err
 	}
 	hit.Space, hit.TID, hit.Regs[e.abi.PC] = s.Space, t.ID(), addr
@@ -45,7 +45,7 @@ func (s *space) trap(t target.Thread, addr uint64) (bool, error) {
 
 // goOn gives a thread the registers of the hit, and sends it to addr.
 func (s *space) goOn(t target.Thread, addr uint64) error {
-	regs := &s.engine.trapHit.Regs
+	regs := s.engine.trapHit.Regs
 	regs[s.engine.abi.PC] = s.resolve(addr)
 	return t.SetRegs(regs)
 }
@@ -65,7 +65,7 @@ func (s *space) runAll(t target.Thread, st *stub, post bool) (diverted bool, err
 		pc, ok := hit.Regs[e.abi.PC], false
 		hit.Hook = h
 		if diverted, ok = e.run(hit, post); !ok {
-			err = t.Regs(&hit.Regs)
+			err = t.Regs(hit.Regs)
 			hit.Regs[e.abi.PC] = pc
 		}
 		if diverted && !post || err != nil {
@@ -76,7 +76,7 @@ func (s *space) runAll(t target.Thread, st *stub, post bool) (diverted bool, err
 }
 
 func (s *space) beforeInsn(t target.Thread, l *loaded, st *stub) error {
-	regs, pc := &s.engine.trapHit.Regs, s.engine.abi.PC
+	regs, pc := s.engine.trapHit.Regs, s.engine.abi.PC
 	diverted, err := s.runAll(t, st, false)
 	switch {
 	case err != nil:
@@ -95,7 +95,7 @@ func (s *space) beforeInsn(t target.Thread, l *loaded, st *stub) error {
 
 // aroundInsn takes a thread from the trap in a stub to the post handlers.
 func (s *space) aroundInsn(t target.Thread, st *stub) error {
-	regs, pc, p := &s.engine.trapHit.Regs, s.engine.abi.PC, st.points[0]
+	regs, pc, p := s.engine.trapHit.Regs, s.engine.abi.PC, st.points[0]
 	if p.flow == arch.Next {
 		regs[pc] = st.bias + st.End
 		return s.afterInsn(t, st)
@@ -118,7 +118,7 @@ func (s *space) aroundInsn(t target.Thread, st *stub) error {
 // step runs one instruction, and reads the registers of the hit again.
 func (s *space) step(t target.Thread) (done bool, err error) {
 	if done, err = t.Step(); done && err == nil {
-		err = t.Regs(&s.engine.trapHit.Regs)
+		err = t.Regs(s.engine.trapHit.Regs)
 	}
 	return done && err == nil, err
 }
@@ -137,7 +137,7 @@ func (s *space) stepInPlace(t target.Thread, l *loaded, st *stub) error {
 	if _, now := s.covering(addr); now == nil || now.way < byTrap {
 		return s.goOn(t, addr) // a handler took the trap out
 	}
-	if err := t.SetRegs(&e.trapHit.Regs); err != nil {
+	if err := t.SetRegs(e.trapHit.Regs); err != nil {
 		return err
 	}
 	var done bool

@@ -61,15 +61,21 @@ const (
 	unknown = opaque | garbled
 )
 
-// Scan reads all the text of an object.
-func Scan(object target.Object, prober arch.Prober) *Map {
+// New returns a map that knows only the bytes of an object, and serves for
+// nothing but [Map.Rewrite] and [Map.Bytes] before [Map.Scan].
+func New(object target.Object, prober arch.Prober) *Map {
 	m := &Map{Funcs: object.Funcs(), object: object, prober: prober, align: uint64(prober.Info().Align), recent: &run{}}
-	m.traits = make([]funcTraits, len(m.Funcs))
-	entries := make(chan []uint64)
-	go func() { entries <- object.Entries() }()
 	for _, code := range object.Text() {
 		m.runs = append(m.runs, run{Code: code, marks: make([]mark, len(code.Bytes))})
 	}
+	return m
+}
+
+// Scan decodes all the text, and returns m.
+func (m *Map) Scan() *Map {
+	m.traits = make([]funcTraits, len(m.Funcs))
+	entries := make(chan []uint64)
+	go func() { entries <- m.object.Entries() }()
 	m.scan()
 	for _, addr := range <-entries {
 		// A symbol or a pointer may as well name a table in the text.

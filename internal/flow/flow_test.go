@@ -23,7 +23,7 @@ func TestMarksAgreeWithDecoding(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer file.Close()
-			m := Scan(file, file.Backend().(arch.Prober))
+			m := New(file, file.Backend().(arch.Prober)).Scan()
 			var quick, thorough Shaper
 			exits := 0
 			for fn, f := range m.Funcs {

@@ -36,7 +36,7 @@ func (s style) probe(module string, addr uint64, seen *atomic.Uint64) *kprobes.P
 
 // instructions lists those of the chosen functions that may have a probe.
 func (r *run) instructions(m target.Module, chosen func(name string) bool) (list []arch.Insn) {
-	text := flow.Scan(m.Object, r.Backend().(arch.Prober))
+	text := flow.New(m.Object, r.Backend().(arch.Prober)).Scan()
 	for fn, f := range text.Funcs {
 		if chosen(f.Name) {
 			list = append(list, slices.DeleteFunc(text.Insns(nil, fn), func(in arch.Insn) bool {

@@ -33,6 +33,8 @@ type call struct {
 	// owner is the goroutine that is calling, or zero if the stack is free.
 	owner  atomic.Uintptr
 	nested bool
+	// servers has one for each upcall that the target had when it was last filled.
+	servers []target.Server
 }
 
 // state is the part of a machine that every architecture has. It is shared
@@ -94,8 +96,17 @@ func (c *call) top() uint64 { return c.stack.End() - machineSize }
 // serve runs the upcall at which c has stopped.
 func serve(c *call) {
 	c.setNative(0)
-	(*c.t.upcalls.Load())[c.upcall-1](c.frame, c.nested)
+	if c.upcall > uint64(len(c.servers)) {
+		c.addServers()
+	}
+	c.servers[c.upcall-1](c.frame, c.nested)
 	c.admit()
+}
+
+func (c *call) addServers() {
+	for _, newServer := range (*c.t.upcalls.Load())[len(c.servers):] {
+		c.servers = append(c.servers, newServer())
+	}
 }
 
 // leave ends a call, also if a handler panics.

@@ -19,7 +19,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/arch/all"
@@ -35,7 +34,7 @@ type Target struct {
 	abi     *arch.ABI
 	memory  memory
 	calls   callTable
-	upcalls atomic.Pointer[[]func(unsafe.Pointer, bool)]
+	upcalls atomic.Pointer[[]func() target.Server]
 
 	// gate is held by Stop, whose goroutine is then in stopper.
 	gate    sync.RWMutex
@@ -69,7 +68,7 @@ func New(seg *patch.Segment, backends ...arch.Backend) (*Target, error) {
 			t := &Target{seg: seg, backend: p, abi: p.ABI(), done: make(chan struct{})}
 			t.memory.areas = []area{{Range: seg.Range(), seg: seg}}
 			t.pieces.next = seg.Range().Start
-			t.upcalls.Store(new([]func(unsafe.Pointer, bool)))
+			t.upcalls.Store(new([]func() target.Server))
 			return t, nil
 		}
 	}

@@ -62,9 +62,9 @@ func (s space) Free(r target.Region) error {
 func (s space) Call(fn arch.Callee, args ...uint64) (uint64, error) { return s.t.call(fn, args) }
 
 // Upcall implements [target.Host]. It returns zero if no memory can be mapped.
-func (s space) Upcall(f func(frame unsafe.Pointer, nested bool)) (addr uint64) {
+func (s space) Upcall(newServer func() target.Server) (addr uint64) {
 	_ = s.t.Stop(func([]target.Space) error {
-		upcalls := append(slices.Clone(*s.t.upcalls.Load()), f)
+		upcalls := append(slices.Clone(*s.t.upcalls.Load()), newServer)
 		code := upcallThunk(len(upcalls))
 		r, err := s.Alloc(target.Request{Use: target.Executable, Size: uint64(len(code))})
 		if err == nil && s.Write(r.Start, code) == nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/ktext/ktext/target"
 )
 
-func (f fixture) upcall(handler func(frame unsafe.Pointer, nested bool)) (addr uint64) {
-	f.inStop(func(s target.Space) { addr = s.(target.Host).Upcall(handler) })
+func (f fixture) upcall(handler target.Server) (addr uint64) {
+	f.inStop(func(s target.Space) { addr = s.(target.Host).Upcall(func() target.Server { return handler }) })
 	return addr
 }
 
