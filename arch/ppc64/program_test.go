@@ -90,19 +90,16 @@ func (p *program) patched(t *testing.T, to uint64, wrap bool) string {
 func TestCallsIntoAnotherTOC(t *testing.T) {
 	eachToolchain(t, func(t *testing.T, b *ppc64.Backend, c testenv.Toolchain) {
 		library := c.Build(t, "libtracer.so", "-O2", "-maltivec", "-fPIC", "-shared", "testdata/tracer.c")
-		power10 := map[*ppc64.Backend]*arch.Form{ppc64.ELFv2: ppc64.PG, ppc64.ELFv1: ppc64.PGRestore}[b]
-		for _, build := range []struct {
-			compiler, mcount string
-			form             *arch.Form
-		}{
-			{"gcc -pg", "LIBC", ppc64.PGRestore},
-			{"clang -pg", "LIBC", ppc64.PGRestore},
-			{"gcc -pg -Os", "LOCAL", ppc64.PG},
+		power10 := map[*ppc64.Backend]string{ppc64.ELFv2: "pg", ppc64.ELFv1: "pg-toc"}[b]
+		for _, build := range []struct{ compiler, mcount, form string }{
+			{"gcc -pg", "LIBC", "pg-toc"},
+			{"clang -pg", "LIBC", "pg-toc"},
+			{"gcc -pg -Os", "LOCAL", "pg"},
 			{"gcc -pg -mcpu=power10", "LIBC", power10},
-			{"gcc -pg -mprofile-kernel", "KERNEL", ppc64.MProfile},
-			{"gcc -fpatchable-function-entry=2", "LIBC", ppc64.Patchable},
-			{"gcc -fpatchable-function-entry=4,2", "LIBC", ppc64.Patchable},
-			{"gcc -fpatchable-function-entry=1 -DONE_NOP", "LIBC", ppc64.OutOfLine},
+			{"gcc -pg -mprofile-kernel", "KERNEL", "mprofile"},
+			{"gcc -fpatchable-function-entry=2", "LIBC", "patchable"},
+			{"gcc -fpatchable-function-entry=4,2", "LIBC", "patchable"},
+			{"gcc -fpatchable-function-entry=1 -DONE_NOP", "LIBC", "out-of-line"},
 		} {
 			t.Run(strings.NewReplacer(",", "_", "=", "").Replace(build.compiler), func(t *testing.T) {
 				object := compile(t, c, build.compiler)
@@ -117,7 +114,7 @@ func TestCallsIntoAnotherTOC(t *testing.T) {
 					t.Fatalf("%d sites: %v", len(p.sites), err)
 				}
 				for _, s := range p.sites {
-					if s.Form != build.form {
+					if s.Form.Name != build.form {
 						t.Fatalf("%#x has the form %s", s.Addr, s.Form.Name)
 					}
 				}

@@ -9,37 +9,37 @@ import (
 
 // The forms of site. In each, the site's address is that of the call.
 var (
-	// PG is -pg's "bl _mcount" after the prologue, with no restore of the TOC.
-	PG = &arch.Form{Name: "pg", Size: 4, Late: true}
+	// pg is -pg's "bl _mcount" after the prologue, with no restore of the TOC.
+	pg = &arch.Form{Name: "pg", Size: 4, Late: true}
 
-	// PGRestore is that call followed by "ld r2". It is turned off by a branch
+	// pgRestore is that call followed by "ld r2". It is turned off by a branch
 	// over the load: no stub has saved r2 then, yet a thread that is inside the
 	// call still needs the load. For the same reason it never calls directly.
-	PGRestore = &arch.Form{Name: "pg-toc", Size: 8, Late: true, RestoresTOC: true}
+	pgRestore = &arch.Form{Name: "pg-toc", Size: 8, Late: true, RestoresTOC: true}
 
-	// PGModule is PGRestore in a Linux module. The load is no part of the site,
+	// pgModule is pgRestore in a Linux module. The load is no part of the site,
 	// because the file has a nop there, which the loader replaces.
-	PGModule = &arch.Form{Name: "pg-module", Size: 4, Late: true, RestoresTOC: true}
+	pgModule = &arch.Form{Name: "pg-module", Size: 4, Late: true, RestoresTOC: true}
 
-	// MProfile is -mprofile-kernel's "mflr r0; bl _mcount" at the local entry.
+	// mprofile is -mprofile-kernel's "mflr r0; bl _mcount" at the local entry.
 	// What it calls returns through CTR, with LR restored from r0.
-	MProfile = &arch.Form{Name: "mprofile", Before: 4, Size: 8}
+	mprofile = &arch.Form{Name: "mprofile", Before: 4, Size: 8}
 
-	// MProfileStore is MProfile with the "std r0,16(r1)" of GCC 5 in between.
-	MProfileStore = &arch.Form{Name: "mprofile-std", Before: 8, Size: 12}
+	// mprofileStore is mprofile with the "std r0,16(r1)" of GCC 5 in between.
+	mprofileStore = &arch.Form{Name: "mprofile-std", Before: 8, Size: 12}
 
-	// Patchable is two nops, which become the instructions of MProfile.
-	Patchable = &arch.Form{Name: "patchable", Before: 4, Size: 8}
+	// patchable is two nops, which become the instructions of mprofile.
+	patchable = &arch.Form{Name: "patchable", Before: 4, Size: 8}
 
-	// OutOfLine is one nop, which becomes a branch to a stub that makes the call.
-	OutOfLine = &arch.Form{Name: "out-of-line", Size: 4, OwnStub: true}
+	// outOfLine is one nop, which becomes a branch to a stub that makes the call.
+	outOfLine = &arch.Form{Name: "out-of-line", Size: 4, OwnStub: true}
 )
 
 var errForm = errors.New("not a ppc64 site")
 
 func known(f *arch.Form) bool {
 	switch f {
-	case PG, PGRestore, PGModule, MProfile, MProfileStore, Patchable, OutOfLine:
+	case pg, pgRestore, pgModule, mprofile, mprofileStore, patchable, outOfLine:
 		return true
 	}
 	return false
@@ -72,11 +72,11 @@ func (b *Backend) Recognize(text arch.Code, q arch.Query) (arch.Site, arch.State
 
 	w := b.at(text, s.Addr)
 	switch to := destination(w, s.Addr); {
-	case s.Form == Patchable && b.at(text, s.Addr-4) == nop:
+	case s.Form == patchable && b.at(text, s.Addr-4) == nop:
 		return s, arch.State{Kind: arch.Compiled}, true
 	case w == off(s.Form):
 		return s, arch.State{Kind: arch.Off}, true
-	case s.Form != Patchable && s.Form != OutOfLine && q.IsProfiler != nil && q.IsProfiler(to):
+	case s.Form != patchable && s.Form != outOfLine && q.IsProfiler != nil && q.IsProfiler(to):
 		s.Profiler = to
 		return s, arch.State{Kind: arch.Compiled}, true
 	default:
@@ -107,9 +107,9 @@ func (b *Backend) listed(text arch.Code, q arch.Query) (uint64, *arch.Form) {
 	case b.beforeGlobalEntry(text, addr):
 		return 0, nil
 	case w == nop && next == nop, w == mflrR0 && (next == nop || isBranch(next, opBL)):
-		return addr + 4, Patchable
+		return addr + 4, patchable
 	case w == nop, isBranch(w, opB):
-		return addr, OutOfLine
+		return addr, outOfLine
 	}
 	return 0, nil
 }
@@ -148,9 +148,9 @@ func (b *Backend) search(text arch.Code, q arch.Query) (uint64, *arch.Form) {
 func (b *Backend) profileForm(text arch.Code, addr, start uint64) *arch.Form {
 	switch before := b.at(text, addr-4); {
 	case before == mflrR0 && addr-start >= 4:
-		return MProfile
+		return mprofile
 	case before == saveR0 && b.at(text, addr-8) == mflrR0 && addr-start >= 8:
-		return MProfileStore
+		return mprofileStore
 	}
 	return nil
 }
@@ -159,11 +159,11 @@ func (b *Backend) profileForm(text arch.Code, addr, start uint64) *arch.Form {
 func (b *Backend) lateForm(next uint32, module bool) *arch.Form {
 	switch {
 	case module && (next == nop || next == b.restoreTOC()):
-		return PGModule
+		return pgModule
 	case next == b.restoreTOC():
-		return PGRestore
+		return pgRestore
 	}
-	return PG
+	return pg
 }
 
 // atEntry reports whether addr comes before its function's prologue.
@@ -194,7 +194,7 @@ func (b *Backend) beforeGlobalEntry(text arch.Code, addr uint64) bool {
 
 // off returns what stands in place of the call when a site is off.
 func off(f *arch.Form) uint32 {
-	if f == PGRestore || f == PGModule {
+	if f == pgRestore || f == pgModule {
 		return opB | 8
 	}
 	return nop
@@ -211,11 +211,11 @@ func (b *Backend) Encode(dst []byte, s arch.Site, st arch.State) error {
 	}
 	w, err := off(f), error(nil)
 	switch {
-	case st.Kind == arch.Calling && f == OutOfLine:
+	case st.Kind == arch.Calling && f == outOfLine:
 		w, err = branch(opB, s.Addr, st.Target)
 	case st.Kind == arch.Calling:
 		w, err = branch(opBL, s.Addr, st.Target)
-	case st.Kind == arch.Compiled && s.Profiler != 0 && f != Patchable && f != OutOfLine:
+	case st.Kind == arch.Compiled && s.Profiler != 0 && f != patchable && f != outOfLine:
 		w, err = branch(opBL, s.Addr, s.Profiler)
 	}
 	if err != nil {
@@ -223,11 +223,11 @@ func (b *Backend) Encode(dst []byte, s arch.Site, st arch.State) error {
 	}
 	b.put(dst[f.Before:], w)
 	switch {
-	case f == PGRestore:
+	case f == pgRestore:
 		b.put(dst[4:], b.restoreTOC())
-	case f == Patchable && st.Kind == arch.Compiled:
+	case f == patchable && st.Kind == arch.Compiled:
 		b.put(dst, nop)
-	case f == MProfileStore:
+	case f == mprofileStore:
 		b.put(dst[4:], saveR0)
 		fallthrough
 	case f.Before != 0:
@@ -238,7 +238,7 @@ func (b *Backend) Encode(dst []byte, s arch.Site, st arch.State) error {
 
 // Steps implements [arch.Backend]. A thread is only promised to see the old or
 // the new instruction if both are unconditional branches or nops (Book II,
-// "Concurrent Modification and Execution of Instructions"). So Patchable gets
+// "Concurrent Modification and Execution of Instructions"). So patchable gets
 // its mflr while stopped, which also means that no thread can be past the old
 // nop when the call appears.
 func (b *Backend) Steps(dst []arch.Step, addr uint64, from, to []byte, live arch.Live) ([]arch.Step, error) {

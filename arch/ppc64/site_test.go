@@ -26,18 +26,18 @@ var siteForms = []struct {
 	entry             uint64 // the table's entry, from the start of the window
 	compiled, off, on string
 }{
-	{PG, prologue, "60000000", 0, "48000101", "60000000", "4bfffe01"},
-	{PG, prologue, "38210030 Power10 has no nop", 0, "48000101", "60000000", "4bfffe01"},
-	{PGRestore, globalEntry + prologue, "", 0, "48000101; LDTOC", "48000008; LDTOC", "4bfffe01; LDTOC"},
-	{PGModule, prologue, "60000000", 0, "48000101", "48000008", "4bfffe01"},
-	{PGModule, prologue, "LDTOC", 0, "48000101", "48000008", "4bfffe01"},
-	{MProfile, globalEntry, prologue, 4, "7c0802a6; 48000101", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
-	{MProfile, "", "60000000", 4, "7c0802a6; 48000101", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
-	{MProfileStore, globalEntry, prologue, 8,
+	{pg, prologue, "60000000", 0, "48000101", "60000000", "4bfffe01"},
+	{pg, prologue, "38210030 Power10 has no nop", 0, "48000101", "60000000", "4bfffe01"},
+	{pgRestore, globalEntry + prologue, "", 0, "48000101; LDTOC", "48000008; LDTOC", "4bfffe01; LDTOC"},
+	{pgModule, prologue, "60000000", 0, "48000101", "48000008", "4bfffe01"},
+	{pgModule, prologue, "LDTOC", 0, "48000101", "48000008", "4bfffe01"},
+	{mprofile, globalEntry, prologue, 4, "7c0802a6; 48000101", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
+	{mprofile, "", "60000000", 4, "7c0802a6; 48000101", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
+	{mprofileStore, globalEntry, prologue, 8,
 		"7c0802a6; f8010010; 48000101", "7c0802a6; f8010010; 60000000", "7c0802a6; f8010010; 4bfffe01"},
-	{Patchable, globalEntry, prologue, 0, "60000000; 60000000", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
-	{Patchable, "", "4e800020", 0, "60000000; 60000000", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
-	{OutOfLine, globalEntry, prologue, 0, "60000000", "60000000", "4bfffe00"},
+	{patchable, globalEntry, prologue, 0, "60000000; 60000000", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
+	{patchable, "", "4e800020", 0, "60000000; 60000000", "7c0802a6; 60000000", "7c0802a6; 4bfffe01"},
+	{outOfLine, globalEntry, prologue, 0, "60000000", "60000000", "4bfffe00"},
 }
 
 func TestSiteForms(t *testing.T) {
@@ -60,11 +60,11 @@ func TestSiteForms(t *testing.T) {
 				text := b.text(b.withTOCSlot(c.before + window + ";" + c.after))
 				whole := arch.Range{Start: origin, End: text.End()}
 				queries := []arch.Query{{Entry: start + c.entry, Func: whole}, {Entry: start + c.entry}}
-				if state.Kind == arch.Compiled && c.form != Patchable {
+				if state.Kind == arch.Compiled && c.form != patchable {
 					queries = append(queries, arch.Query{Func: whole})
 				}
 				for _, q := range queries {
-					q.Module = c.form == PGModule
+					q.Module = c.form == pgModule
 					q.IsProfiler = func(addr uint64) bool { return addr == site.Profiler }
 					s, st, ok := b.Recognize(text, q)
 					if !ok || s.Addr != site.Addr || s.Form != c.form || st != state || s.Func != origin && !c.form.Late {
@@ -98,7 +98,7 @@ func TestWhatIsNoSite(t *testing.T) {
 }
 
 func TestReach(t *testing.T) {
-	site := arch.Site{Addr: 0x4000000, Form: PG}
+	site := arch.Site{Addr: 0x4000000, Form: pg}
 	for _, c := range []struct {
 		to   uint64
 		want string
@@ -154,7 +154,7 @@ func TestLocalEntry(t *testing.T) {
 }
 
 func BenchmarkEncodeAndSteps(b *testing.B) {
-	site := arch.Site{Addr: origin, Form: MProfile}
+	site := arch.Site{Addr: origin, Form: mprofile}
 	off, on, steps := ELFv2.listing("7c0802a6; 60000000"), make([]byte, 8), make([]arch.Step, 0, 1)
 	b.ReportAllocs()
 	for b.Loop() {

@@ -16,12 +16,12 @@ func (b *Backend) AppendStub(dst []byte, at uint64, s arch.Site, toc uint64, to 
 	switch f := s.Form; {
 	case !known(f):
 		a.fail(errForm)
-	case f == PGModule && toc != 0 && fits(high(int64(at-toc)), 16):
+	case f == pgModule && toc != 0 && fits(high(int64(at-toc)), 16):
 		a.moduleStub(toc, to)
-	case f == PGModule, f == PGRestore:
+	case f == pgModule, f == pgRestore:
 		a.emit(b.saveTOC())
 		a.jump(to)
-	case f == OutOfLine:
+	case f == outOfLine:
 		a.emit(mflrR0)
 		direct := to.TOC == 0 && reaches(a.pc(), to.Addr)
 		if direct {

@@ -43,7 +43,7 @@ func TestFollowLinkersStubs(t *testing.T) {
 func TestModuleStubs(t *testing.T) {
 	const at, toc = 0xc008000000010000, 0xc008000000028000
 	to := arch.Callee{Addr: 0xc00000000006e8ec, TOC: 0xc000000001558000}
-	site := arch.Site{Addr: at - 0x100, Form: PGModule}
+	site := arch.Site{Addr: at - 0x100, Form: pgModule}
 	verify := func(b *Backend, code []byte, err error, want string) {
 		t.Helper()
 		b.check(t, code, err, want, nil)
@@ -75,7 +75,7 @@ func TestModuleStubs(t *testing.T) {
 }
 
 func TestOutOfLineStub(t *testing.T) {
-	code, err := ELFv2.AppendStub(nil, origin, arch.Site{Addr: origin - 0x100, Form: OutOfLine}, 0, arch.Callee{Addr: origin + 0x204})
+	code, err := ELFv2.AppendStub(nil, origin, arch.Site{Addr: origin - 0x100, Form: outOfLine}, 0, arch.Callee{Addr: origin + 0x204})
 	ELFv2.check(t, code, err, "7c0802a6 mflr r0; 48000201 bl; 7c0803a6 mtlr r0; 4bfffef8 b site+4", nil)
 }
 

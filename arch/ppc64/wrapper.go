@@ -40,14 +40,14 @@ func (b *Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, toc uint
 		a.land(kernel)
 	}
 
-	if form == PGRestore || form == PGModule {
+	if form == pgRestore || form == pgModule {
 		a.emit(b.saveTOC()) // for the site's own restore
 	}
 	a.emit(push(size), mfcr(r12), stw(r12, flags, r1), mfspr(r12, xer), stw(r12, flags+4, r1))
 	transfer(opSTD, opSTFD, 231) // stvx
 	a.emit(mfspr(r3, lr), std(r3, link, r1))
 
-	if form == OutOfLine {
+	if form == outOfLine {
 		// LR is in the site's stub, whose next but one branch says where that is.
 		a.emit(dForm(opLD, r4, r3, 4)|2, sldi(r4, r4, 38))      // lwa
 		a.emit(xForm(413<<1, r4, r4, 38-32)|2, add(r3, r3, r4)) // sradi r4,r4,38

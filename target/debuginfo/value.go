@@ -44,12 +44,6 @@ func (in *Info) register(r arch.Reg) Value {
 	return Value{Reg: r, Bits: 64, order: cursor.OrderOf(in.file.Backend().Info().ByteOrder)}
 }
 
-// Constant returns a value that is a known address, of the type that it points
-// to. Its fields are those of, say, a task whose address came from elsewhere.
-func (in *Info) Constant(addr uint64, t *Type) (Value, error) {
-	return in.register(arch.NoReg).plus(int64(addr)).addressOf(t)
-}
-
 func (v Value) plus(n int64) Value {
 	if last := len(v.Loads) - 1; last >= 0 {
 		v.Loads = slices.Clone(v.Loads)

@@ -147,7 +147,7 @@ func (f *File) parseELF(backends []arch.Backend) error {
 	}
 	switch {
 	case e.Type == elf.ET_REL && f.Section(".modinfo") != nil:
-		f.kind, f.name = Module, cmp.Or(f.ModInfo("name"), strings.Split(f.name, ".")[0])
+		f.kind, f.name = Module, cmp.Or(f.modInfo("name"), strings.Split(f.name, ".")[0])
 		return f.place(Placement{})
 	case e.Type == elf.ET_REL:
 		return errors.New("an object file; link it first")

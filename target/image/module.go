@@ -58,8 +58,8 @@ func (f *File) Place(p Placement) (*File, error) {
 	return placed, nil
 }
 
-// ModInfo returns a field of a module's .modinfo, such as "vermagic", or "".
-func (f *File) ModInfo(key string) (value string) {
+// modInfo returns a field of a module's .modinfo, such as "vermagic", or "".
+func (f *File) modInfo(key string) (value string) {
 	if s := f.Section(".modinfo"); s != nil {
 		f.try(func() {
 			for field := range strings.SplitSeq(string(s.data), "\x00") {
