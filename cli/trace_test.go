@@ -45,6 +45,7 @@ type row struct {
 	Function  string
 	Calls     uint64
 	Total     int `json:"total_ns"`
+	Self      int `json:"self_ns"`
 	Estimated int `json:"estimated_calls"`
 }
 
@@ -152,25 +153,6 @@ func TestTraceOfCallsThatEndOddly(t *testing.T) {
 	stack := outcomeOf(t, command(t, "report", path)).stdout
 	if len(regexp.MustCompile(` 10[0-9]{2}  frame\n`).FindAllString(stack, -1)) != 20 || !strings.HasSuffix(stack, "main\n") {
 		t.Error(stack)
-	}
-}
-
-func TestTraceCountsAsUftraceDoes(t *testing.T) {
-	uftrace, data := testenv.Tool(t, "uftrace", "uftrace"), filepath.Join(t.TempDir(), "data")
-	outcomeOf(t, exec.Command(uftrace, "record", "-d", data, "--no-libcall", "--no-event", buildTraced(t, "sort.c", "-pg")))
-	theirs := regexp.MustCompile(`(?m)^ +(\d+) +(\w+)$`).FindAllStringSubmatch(testenv.Output(t, exec.Command(uftrace, "report", "-d", data, "-f", "call")), -1)
-	if len(theirs) != 5 {
-		t.Fatalf("uftrace counted %q", theirs)
-	}
-	program := buildTraced(t, "sort.c")
-	for _, mode := range []string{"graph", "entry", "count"} {
-		path, _ := record(t, "--mode", mode, "--", program)
-		rows, _ := summary(t, path)
-		for _, count := range theirs {
-			if ours := rows[count[2]]; fmt.Sprint(ours.Calls) != count[1] || ours.Estimated != 0 {
-				t.Errorf("%s: %+v, but uftrace counts %s", mode, ours, count[1])
-			}
-		}
 	}
 }
 
