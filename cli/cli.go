@@ -11,6 +11,8 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -62,20 +64,18 @@ type app struct {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "ktext",
-		Short: "Patch, trace and probe machine code the way Linux does",
+		Use:                   "ktext",
+		DisableFlagsInUseLine: true,
+		Short:                 "Patch, trace and probe machine code the way Linux does",
 		Example: `  ktext trace -o ls.ktext -- ls -l
   ktext report ls.ktext
   ktext sites vmlinux -f 'vfs_*'`,
-		Version:            version(),
-		SilenceErrors:      true,
-		SilenceUsage:       true,
-		DisableSuggestions: true, // they take several lines
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-			a.parsed = err == nil
-			return err
-		},
+		Args:             noSuchCommand,
+		RunE:             func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Version:          version(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
 	}
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -87,6 +87,18 @@ func (a *app) rootCommand() *cobra.Command {
 		a.reportCommand(),
 	)
 	return root
+}
+
+// noSuchCommand suggests commands on one line, where cobra would take several.
+func noSuchCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var commands []string
+	for _, cmd := range root.Commands() {
+		commands = append(commands, cmd.Name())
+	}
+	return fmt.Errorf("unknown command %q%s", args[0], strings.TrimSuffix(names.Suggest(args[0], slices.Values(commands)), "?"))
 }
 
 func version() string {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"debug/elf"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ktext/ktext/internal/names"
+	"github.com/ktext/ktext/internal/outfile"
 	"github.com/ktext/ktext/kprobes/events"
 )
 
@@ -34,16 +34,12 @@ func newHitPrinter(stdout io.Writer, json bool) *hitPrinter {
 	return &hitPrinter{json: json, out: stdout, failed: make(chan struct{}), stopped: make(chan struct{})}
 }
 
-// start opens the file at path, unless that is empty, and begins to print.
+// start opens the file at path, unless that is empty or "-", and begins to print.
 func (p *hitPrinter) start(path string, probingEnded <-chan struct{}) (err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if path != "" {
-		if isELF(path) {
-			return fmt.Errorf("%s is a program or library, which the hits would replace; name another file", path)
-		}
-		// Hits hold the target's data, so they are for its owner alone.
-		if p.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+	if path != "" && path != "-" {
+		if p.file, err = outfile.Truncate(path); err != nil {
 			return err
 		}
 		p.out = p.file
@@ -64,14 +60,6 @@ func (p *hitPrinter) start(path string, probingEnded <-chan struct{}) (err error
 		}
 	}()
 	return nil
-}
-
-func isELF(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false
-	}
-	file, err := elf.Open(path)
-	return err == nil && file.Close() == nil
 }
 
 // print adds what add appends, and writes if more than keep bytes are waiting.

@@ -9,7 +9,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/ktext/ktext/ftrace/filter"
 	"github.com/ktext/ktext/internal/testenv"
+	"github.com/ktext/ktext/kprobes/events"
 )
 
 // badInputs returns a folder, open to everyone, of files that users may name by mistake.
@@ -42,6 +44,10 @@ func badInputs(t *testing.T) string {
 	write("script", "#!/bin/sh\n", 0o755)
 	write("long", strings.Repeat("x", 1<<20), 0o644)
 	write("deep", "p parse x="+strings.Repeat("+0(", 100)+"$arg1"+strings.Repeat(")", 100), 0o644)
+	write("globs", strings.Repeat("x*\n", filter.MaxGlobs+1), 0o644)
+	write("patterns", strings.Repeat("x\n", filter.MaxPatterns+1), 0o644)
+	write("wide", "p parse"+strings.Repeat(" $arg1", events.MaxArgs+1), 0o644)
+	write("fields", `process.function("parse") $a`+strings.Repeat("->b", 100), 0o644)
 	for _, folder := range []string{dir, filepath.Dir(dir)} {
 		if err := os.Chmod(folder, 0o755); err != nil {
 			t.Fatal(err)
@@ -82,6 +88,11 @@ func TestBadInputSaysWhatToDo(t *testing.T) {
 		"probe --redirect parse=main -o plain ./prog": "name another file",
 		"trace -o t --filter-file long -- ./prog":     "one entry on each line",
 		"probe --event-file deep -- ./prog":           "16",
+		"probe --event-file fields -- ./prog":         "16",
+		"probe --event-file wide -- ./prog":           "at most 128",
+		"sites prog --filter-file globs":              "more than 4096 patterns",
+		"sites prog --filter-file patterns":           "more than 1048576 entries",
+		"sites prog --filter-file prog":               "save it as UTF-8",
 	} {
 		expectOneLine(t, command(t, strings.Fields(args)...), dir, want)
 	}

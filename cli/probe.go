@@ -66,6 +66,9 @@ In a kernel, process.* means process.create, .start, .exec, .exec.complete,
 	allowTraps := flags.Bool("allow-traps", false, "with -p, use a trap where no jump fits; the process may then die if ktext is killed")
 	where := addTargetFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) (err error) {
+		if len(*lines)+len(*redirects) == 0 {
+			return usageError("give a probe with -e, or a --redirect" + where.lateFlags())
+		}
 		job.json = *format == "json"
 		if *allowTraps {
 			job.traps = kprobes.TrapsIfNeeded
@@ -82,9 +85,6 @@ In a kernel, process.* means process.create, .start, .exec, .exec.complete,
 }
 
 func (job *probeJob) parse(lines, redirects []string) (err error) {
-	if len(lines)+len(redirects) == 0 {
-		return usageError("give a probe with -e, or a --redirect")
-	}
 	for _, r := range redirects {
 		from, rest, _ := strings.Cut(r, "=")
 		to, original, _ := strings.Cut(rest, ",")
@@ -171,7 +171,7 @@ func (a *app) probe(t target.Target, job probeJob) (_ work, err error) {
 	}}, nil
 }
 
-var errNeverLoaded = errors.New("its module was never loaded")
+var errNeverLoaded = errors.New("its module was never loaded, or has another name")
 
 // noteTotal tells what the output alone would not.
 func (a *app) noteTotal(t tapset.Total, printed bool) {

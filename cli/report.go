@@ -30,7 +30,7 @@ func (a *app) reportCommand() *cobra.Command {
   chrome   trace events for ui.perfetto.dev
   pprof    a profile for "go tool pprof"
 
-A ~ marks an estimated duration.`,
+A ~ marks an estimated duration. A FILE of - is standard input.`,
 		Example: `  ktext report t.ktext --sort self
   ktext report t.ktext --format text | less
   ktext report t.ktext --format pprof > t.pprof && go tool pprof -http : t.pprof`,
@@ -48,11 +48,14 @@ func (a *app) report(path, format string, order report.Order) error {
 	if format == "pprof" && isTerminal(a.stdout) {
 		return usageError("a profile is binary; send it to a file with > FILE")
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
+	file := os.Stdin
+	if path != "-" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return err
+		}
+		defer file.Close()
 	}
-	defer file.Close()
 	in := a.withProgress(file, format == "text" || format == "chrome")
 	defer in.clear()
 	r, err := tracefile.NewReader(in)

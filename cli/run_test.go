@@ -51,8 +51,9 @@ func outcomeOf(t *testing.T, cmd *exec.Cmd) outcome {
 
 func TestHelpVersionAndCompletion(t *testing.T) {
 	for args, want := range map[string]string{
-		"--help": "Examples:", "trace --help": "Examples:", "report --help": "Examples:", "--version": "ktext version",
-		"completion bash": "complete ", "__complete trace --mode c": "count\n",
+		"": "Examples:", "--help": "Examples:", "help trace": "Examples:", "--version": "ktext version",
+		"completion bash": "complete ", "completion zsh": "compdef", "completion fish": "complete ",
+		"__complete tr": "trace\t", "__complete trace --mode c": "count\n",
 	} {
 		if got := outcomeOf(t, command(t, strings.Fields(args)...)); got.status != 0 || !strings.Contains(got.stdout, want) {
 			t.Errorf("%s: %+v", args, got)
@@ -62,8 +63,13 @@ func TestHelpVersionAndCompletion(t *testing.T) {
 
 func TestMistakesGetOneLine(t *testing.T) {
 	for args, want := range map[string]string{
-		"trcae":                            "unknown command",
-		"trace -- true":                    `"output" not set`,
+		"trcae":           "did you mean trace",
+		"trace -- true":   "with -o FILE; see",
+		"trace true -o t": "before true, which gets all",
+		"probe true -e x": "before true, which gets all",
+		"trace -o - true": "a file or a named pipe",
+		"trace -o t --filter-file " + os.DevNull + " true": "the list is empty",
+		"report -":                         "record one with",
 		"trace -o t":                       "name one target",
 		"trace -o t -p 1 -- true":          "name one target",
 		"trace -o t -p 0":                  "positive",

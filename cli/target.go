@@ -3,9 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -67,6 +70,15 @@ func (f *targetFlags) check(cmd *cobra.Command, args []string) error {
 		return usageError("--duration cannot be negative")
 	}
 	return nil
+}
+
+// lateFlags ends the message about a missing flag, which may stand after PROG.
+func (f *targetFlags) lateFlags() string {
+	args := f.cmd.Flags().Args()
+	if f.cmd.ArgsLenAtDash() < 0 && slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		return fmt.Sprintf(", before %s, which gets all that follows it", args[0])
+	}
+	return ""
 }
 
 // work is what a command has going on in a target.

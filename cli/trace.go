@@ -45,9 +45,14 @@ recompiled. With no -f it traces the functions of the main program. The modes ar
 	flags.StringArrayVar(&o.Under, "under", nil, "record only calls of `GLOB` and the calls within them")
 	flags.BoolVar(&o.AllowTraps, "allow-traps", false, "with -p, use a trap where no jump fits; the process may then die if ktext is killed")
 	why := flags.Bool("why", false, "list the functions that are not wholly traced, with the reasons")
-	cobra.CheckErr(cmd.MarkFlagRequired("output"))
 	where := addTargetFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
+		switch *path {
+		case "":
+			return usageError("say where to write the trace with -o FILE" + where.lateFlags())
+		case "-":
+			return usageError("standard output is the program's; give -o a file or a named pipe")
+		}
 		o.Mode, o.Filter = tracefile.Mode(slices.Index(modes, *mode)), *patterns
 		return a.trace(where, *path, o, *why)
 	}

@@ -146,7 +146,7 @@ func TestSignalsToTheTracer(t *testing.T) {
 func TestKilledTarget(t *testing.T) {
 	var said bytes.Buffer
 	path := filepath.Join(t.TempDir(), "t.ktext")
-	cmd := command(t, "trace", "-o", path, "-f", "leaf:mod:prog", "-f", "main:mod:prog", "--", "sh", "-c", "echo ready; echo $$; exec $0 0 1", buildTraced(t, "leaf.c"))
+	cmd := command(t, "trace", "-o", path, "-f", "leaf:mod:prog", "-f", "main:mod:prog", "--", testenv.Tool(t, "sh", "dash"), "-c", "echo ready; echo $$; exec $0 0 1", buildTraced(t, "leaf.c"))
 	cmd.Stderr = &said
 	b := startBusy(t, cmd)
 	var pid int

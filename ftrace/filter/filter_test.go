@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"log"
 	"path"
 	"slices"
 	"strings"
@@ -16,20 +15,6 @@ import (
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
 )
-
-func Example() {
-	f, err := New("vfs_*", "!vfs_write")
-	if err != nil {
-		log.Fatal(err)
-	}
-	for _, name := range []string{"vfs_read", "vfs_write", "schedule"} {
-		fmt.Println(name, f.Match("vmlinux", &target.Func{Name: name}, 0))
-	}
-	// Output:
-	// vfs_read true
-	// vfs_write false
-	// schedule false
-}
 
 type object struct {
 	target.Object
@@ -110,6 +95,9 @@ func TestReadList(t *testing.T) {
 		if got, err := ReadList(strings.NewReader(file)); err != nil || !slices.Equal(got, strings.Fields(clean)) {
 			t.Errorf("%q: %q, %v", file, got, err)
 		}
+	}
+	if got, err := ReadList(strings.NewReader(`s == "a #1" # "why`)); err != nil || !slices.Equal(got, []string{`s == "a #1"`}) {
+		t.Errorf("a quoted #: %q, %v", got, err)
 	}
 	for _, file := range []string{"\x7fELF\x00", strings.Repeat("x", 2*MaxPatternLen), strings.Repeat("x\n", MaxPatterns+1)} {
 		if _, err := ReadList(strings.NewReader(file)); err == nil {

@@ -18,7 +18,7 @@ const MaxListSize = 64 << 20
 // ReadList reads a list of patterns or probes, one to a line. It takes UTF-8,
 // or UTF-16 with a byte order mark, and any kind of line end. It leaves out
 // blank lines, and comments, which run from a # that starts a line or follows
-// a blank.
+// a blank, outside double quotes.
 func ReadList(r io.Reader) ([]string, error) {
 	limited := &io.LimitedReader{R: r, N: MaxListSize + 1}
 	lines := bufio.NewScanner(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
@@ -60,10 +60,13 @@ func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	return 0, nil, nil
 }
 
-// withoutComment leaves alone the # in a name such as {lambda()#1}.
+// withoutComment leaves alone the # in a name such as {lambda()#1}, and in a
+// probe's filter such as title == "track #1".
 func withoutComment(line string) string {
+	quoted := false
 	for i := range len(line) {
-		if line[i] == '#' && (i == 0 || line[i-1] == ' ' || line[i-1] == '\t') {
+		quoted = quoted != (line[i] == '"')
+		if line[i] == '#' && !quoted && (i == 0 || line[i-1] == ' ' || line[i-1] == '\t') {
 			return line[:i]
 		}
 	}

@@ -1,4 +1,6 @@
-package tracefile
+// Package outfile makes the files that hold what was seen in a target. A new one
+// is for its owner alone to read, and none takes the place of a program.
+package outfile
 
 import (
 	"debug/elf"
@@ -10,15 +12,21 @@ import (
 	"path/filepath"
 )
 
-// Create makes a file for a trace that only its owner can read, since names and
-// times say much about a program. A file that is already at path stays until the
-// first write succeeds, so a tracer that fails to start costs nothing. A pipe or
-// device is written to as it is, and a program is never replaced.
-func Create(path string) (io.WriteCloser, error) {
+// Truncate empties or creates a file.
+func Truncate(path string) (*os.File, error) {
+	if err := spareProgram(path); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+}
+
+// Replace makes a new file, which takes the place of any at path once a write
+// has succeeded. A pipe or device is written to as it is.
+func Replace(path string) (io.WriteCloser, error) {
+	if err := spareProgram(path); err != nil {
+		return nil, err
+	}
 	if info, err := os.Stat(path); err == nil {
-		if info.Mode().IsRegular() && isELF(path) {
-			return nil, fmt.Errorf("%s is a program, which a trace would replace; name another file", path)
-		}
 		// This also finds out whether the file is ours to replace.
 		existing, err := os.OpenFile(path, os.O_WRONLY, 0)
 		if err != nil {
@@ -39,14 +47,20 @@ func Create(path string) (io.WriteCloser, error) {
 	return &replacement{file: file, path: path}, nil
 }
 
-func isELF(path string) bool {
+// spareProgram fails if path is an ELF file, as after a slip such as "-o ./prog".
+func spareProgram(path string) error {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
-		return false
+		return nil
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, int64(len(elf.ELFMAG))))
-	return string(start) == elf.ELFMAG
+	if start, _ := io.ReadAll(io.LimitReader(file, int64(len(elf.ELFMAG)))); string(start) == elf.ELFMAG {
+		return fmt.Errorf("%s is a program or library, which the output would replace; name another file", path)
+	}
+	return nil
 }
 
 // replacement is a temporary file that takes its real name when it has content.

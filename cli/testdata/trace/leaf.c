@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 static long calls;
 static volatile int finished;
@@ -35,6 +36,7 @@ int main(int argc, char **argv) {
 	pthread_t threads[64];
 	int count = atoi(argv[2]);
 	calls = atol(argv[1]);
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); // under Yama, a tracer need not be our parent
 	for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, work, NULL);
 	if (argc > 3) scribble();
 	if (!calls) {
