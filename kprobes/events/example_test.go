@@ -24,9 +24,10 @@ func Example() {
 	defer program.Close()
 	session := must(kprobes.New(program))
 	defer session.Close()
-	must(events.Register(session, specs, events.Options{Emit: func(e *events.Event) {
+	set := must(events.Register(session, specs, events.Options{Emit: func(e *events.Event) {
 		fmt.Println(e.Probe, e.Args[0].Text)
 	}}))
+	defer set.Close()
 	if program.Resume() == nil {
 		<-program.Done()
 	}

@@ -38,3 +38,22 @@ func Example() {
 	// 0x401010 second compiled
 	// e8 1b 00 00 00
 }
+
+// This does what "ktext patch prog -o prog.hooked --call on_entry" does.
+func ExampleFile_Call() {
+	f, err := image.Open("prog")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer f.Close()
+	sites, err := f.Sites()
+	if err != nil {
+		log.Panic(err)
+	}
+	if _, err := f.Call(sites, "on_entry"); err != nil {
+		log.Panic(err)
+	}
+	if _, err := f.Save("prog.hooked"); err != nil {
+		log.Panic(err)
+	}
+}
