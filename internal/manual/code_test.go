@@ -23,7 +23,7 @@ import ("fmt"; "log"; "os"; "os/exec"; "testing")
 var (
 	code, function []byte
 	tracer, toc    uint64
-	size           int
+	size, pid      int
 	text, plt, gap arch.Range
 	regs           arch.Regs
 	mine           arch.Backend
