@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -118,18 +119,22 @@ func TestAttachingLeavesAProgramAsItWas(t *testing.T) {
 }
 
 func TestSignalsToTheTracer(t *testing.T) {
+	// Under nohup or in the background we ignore these, and so would the tracer.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGINT, syscall.SIGHUP)
+	defer signal.Stop(caught)
 	program := buildTraced(t, "leaf.c")
-	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
-		t.Run(signal.String(), func(t *testing.T) {
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
+		t.Run(sig.String(), func(t *testing.T) {
 			b, path := startBusy(t, exec.Command(program, "0", "1")), filepath.Join(t.TempDir(), "t.ktext")
 			before, tracer := b.code(), command(t, "trace", "-o", path, "-p", fmt.Sprint(b.Process.Pid))
 			if err := tracer.Start(); err != nil {
 				t.Fatal(err)
 			}
 			awaitCalls(t, path)
-			err := errors.Join(tracer.Process.Signal(signal), tracer.Wait())
+			err := errors.Join(tracer.Process.Signal(sig), tracer.Wait())
 			rows, said := summary(t, path)
-			if signal == syscall.SIGKILL {
+			if sig == syscall.SIGKILL {
 				if !strings.Contains(said, "incomplete") {
 					t.Errorf("report said %q", said)
 				}

@@ -34,7 +34,9 @@ type Hook struct {
 	Addr   uint64
 	Action Action
 	// Tag tells the hooks of one action apart.
-	Tag   uint32
+	Tag uint32
+	// Near, unless zero, is a guess at its index in Object.Funcs, to save a search.
+	Near  int32
 	Flags Flags
 
 	live     atomic.Bool

@@ -1,6 +1,7 @@
 package detour
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -90,7 +91,7 @@ func (o *object) funcNear(last int, addr uint64) int {
 
 func (o *object) add(h *Hook) {
 	o.flow()
-	o.recent = o.funcNear(o.recent, h.Addr)
+	o.recent = o.funcNear(cmp.Or(int(h.Near), o.recent), h.Addr)
 	h.fn = int32(o.recent)
 	switch {
 	case h.fn >= 0:

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -205,6 +206,7 @@ int main(int argc, char **argv) {
 	computing(argc);
 	if (argc == 1)
 		return 0;
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); // under Yama, for a tracer that is our sibling
 	mallopt(M_ARENA_MAX, 1); // keeps the mappings the same from run to run
 	struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
 	sigaction(SIGALRM, &action, NULL);

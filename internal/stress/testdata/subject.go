@@ -80,6 +80,8 @@ func forking(uint64) {
 
 func main() {
 	runtime.GOMAXPROCS(2)
+	const anyone = ^uintptr(0) // may trace us under Yama, since the tracer may be our sibling
+	syscall.Syscall(syscall.SYS_PRCTL, syscall.PR_SET_PTRACER, anyone, 0)
 	check(exec.Command(os.Args[1]).Run() == nil) // opens what the runtime keeps open
 	time.Sleep(time.Microsecond)
 	var resting atomic.Bool
