@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/kprobes/events"
 	"github.com/ktext/ktext/kprobes/tapset"
@@ -182,7 +181,7 @@ func (a *app) noteTotal(t tapset.Total, printed bool) {
 	if t.Missed > 0 && !printed {
 		a.notef("probe %s missed %d hits", t.Probe, t.Missed)
 	}
-	if errors.Is(t.Why, detour.ErrHeld) {
+	if errors.Is(t.Why, kprobes.ErrHeld) {
 		a.notef("probe %s missed the hits of a time: %v", t.Probe, t.Why)
 	}
 	if len(t.Skipped) > 0 {

@@ -100,6 +100,10 @@ const (
 
 func (m Mode) String() string { return [...]string{"off", "trap", "handler", "action"}[m] }
 
+// ErrHeld is the reason from [Probe.Mode] if a kernel's own ftrace or kprobes
+// have, or for a time had, the probe's place. It misses the hits of that time.
+var ErrHeld = detour.ErrHeld
+
 // Mode returns the probe's slowest way of taking a hit, and for a trap or a
 // refusal, the reason. After the probe is unregistered it is Off.
 func (p *point) Mode() (mode Mode, why error) {
@@ -131,7 +135,7 @@ func (p *point) mode() (mode Mode, why error) {
 			mode = own
 		}
 		if why == nil && h.Yielded() {
-			why = detour.ErrHeld // it has missed the hits of that time
+			why = ErrHeld
 		}
 	}
 	return mode, why

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/kprobes/events"
 )
@@ -91,7 +90,7 @@ func (s *Set) total(r *row, counts map[*site]kprobes.Count) (t Total) {
 		if t.Mode == kprobes.Off || count.Mode != kprobes.Off && count.Mode < t.Mode {
 			t.Mode, t.Why = count.Mode, count.Why
 		}
-		if errors.Is(count.Why, detour.ErrHeld) {
+		if errors.Is(count.Why, kprobes.ErrHeld) {
 			held = count.Why
 		}
 		for v := range b.values {
