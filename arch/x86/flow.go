@@ -14,21 +14,32 @@ import (
 type function struct {
 	insns []arch.Insn
 	read  func(addr uint64) []byte
-	// branches lists the direct jumps to each address, and indirect the others.
-	branches map[uint64][]int
+	// branches lists the direct jumps within it, sorted, each as the offset of
+	// its target above its own index. indirect lists the other jumps.
+	branches []uint64
 	indirect []int
 }
 
 func newFunction(insns []arch.Insn, read func(uint64) []byte) *function {
-	fn := &function{insns: insns, read: read, branches: map[uint64][]int{}}
-	for i, in := range insns {
-		if in.Flow == arch.Jump && in.Is(arch.Indirect) {
+	fn := &function{insns: insns, read: read, branches: make([]uint64, 0, len(insns)/6)}
+	for i := range insns {
+		if in := &insns[i]; in.Flow == arch.Jump && in.Is(arch.Indirect) {
 			fn.indirect = append(fn.indirect, i)
-		} else if in.Flow == arch.Jump {
-			fn.branches[in.Target] = append(fn.branches[in.Target], i)
+		} else if in.Flow == arch.Jump && fn.contains(in.Target) {
+			fn.branches = append(fn.branches, (in.Target-insns[0].Addr)<<32|uint64(i))
 		}
 	}
+	slices.Sort(fn.branches)
 	return fn
+}
+
+// appendBranches appends the direct jumps to instruction i.
+func (fn *function) appendBranches(dst []int, i int) []int {
+	offset := fn.insns[i].Addr - fn.insns[0].Addr
+	for k, _ := slices.BinarySearch(fn.branches, offset<<32); k < len(fn.branches) && fn.branches[k]>>32 == offset; k++ {
+		dst = append(dst, int(uint32(fn.branches[k])))
+	}
+	return dst
 }
 
 // contains reports whether addr is in the function, or is its end, where a
@@ -57,13 +68,13 @@ func (fn *function) appendPredecessors(dst []int, i int) []int {
 	if i > 0 && fn.insns[i-1].FallsThrough() && !fn.isPadding(i-1) {
 		dst = append(dst, i-1)
 	}
-	return append(dst, fn.branches[fn.insns[i].Addr]...)
+	return fn.appendBranches(dst, i)
 }
 
 // isPadding reports whether i is among nops that nothing runs.
 func (fn *function) isPadding(i int) bool {
 	const longest = 64
-	for stop := max(0, i-longest); i > stop && fn.insns[i].Is(arch.Filler) && fn.branches[fn.insns[i].Addr] == nil; i-- {
+	for stop := max(0, i-longest); i > stop && fn.insns[i].Is(arch.Filler) && fn.appendBranches(nil, i) == nil; i-- {
 		if !fn.insns[i-1].FallsThrough() {
 			return true
 		}
@@ -74,7 +85,7 @@ func (fn *function) isPadding(i int) bool {
 // definitions returns the instructions whose value r may hold when i runs.
 // Code that no direct jump leads to is taken to follow any indirect one.
 func (fn *function) definitions(r reg, i int) (defs []int) {
-	seen := make([]bool, len(fn.insns))
+	seen := make([]uint64, len(fn.insns)/64+1)
 	indirect := fn.indirect
 	var todo []int
 	visit := func(i int) {
@@ -85,10 +96,10 @@ func (fn *function) definitions(r reg, i int) (defs []int) {
 	}
 	for visit(i); len(todo) > 0; {
 		i, todo = todo[len(todo)-1], todo[:len(todo)-1]
-		if seen[i] {
+		if seen[i/64]>>(i%64)&1 != 0 {
 			continue
 		}
-		if seen[i] = true; fn.writes(i, r) {
+		if seen[i/64] |= 1 << (i % 64); fn.writes(i, r) {
 			defs = append(defs, i)
 		} else {
 			visit(i)

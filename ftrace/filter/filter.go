@@ -110,8 +110,8 @@ func (f *Filter) Judge(module string, fn *target.Func, index int) Verdict {
 	}
 	trySpellings := func(name string) {
 		try(name)
-		// Demangling is slow, and cannot change a verdict of the only pattern.
-		if names.Mangled(name) && (last < 0 || len(f.patterns) > 1) &&
+		// Demangling is slow, so it is left out where it cannot matter.
+		if names.Mangled(name) && !f.settled(module, last) &&
 			slices.ContainsFunc(f.stems, func(stem string) bool { return strings.Contains(name, stem) }) {
 			try(names.Short(name))
 			try(names.Demangle(name))
@@ -131,6 +131,20 @@ func (f *Filter) Judge(module string, fn *target.Func, index int) Verdict {
 		return Removed
 	}
 	return Added
+}
+
+// settled reports whether no match in a module could tell more than one of the
+// pattern last. With many patterns it does not look.
+func (f *Filter) settled(module string, last int) bool {
+	if len(f.patterns) > maxStems {
+		return false
+	}
+	for i := range f.patterns {
+		if p := &f.patterns[i]; (i > last || !p.matched) && p.inModule(module) {
+			return false
+		}
+	}
+	return true
 }
 
 // Subtracts reports whether the filter is empty or starts with a !pat, and so

@@ -23,6 +23,8 @@ type Map struct {
 	runs   []run
 	recent *run
 	traits []funcTraits
+	// switches has the indirect jumps that are known to stay in their function.
+	switches map[uint64]bool
 }
 
 // run is a stretch of text with the marks of each byte.
@@ -73,7 +75,7 @@ func New(object target.Object, prober arch.Prober) *Map {
 
 // Scan decodes all the text, and returns m.
 func (m *Map) Scan() *Map {
-	m.traits = make([]funcTraits, len(m.Funcs))
+	m.traits, m.switches = make([]funcTraits, len(m.Funcs)), map[uint64]bool{}
 	entries := make(chan []uint64)
 	go func() { entries <- m.object.Entries() }()
 	m.scan()

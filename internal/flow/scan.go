@@ -1,6 +1,8 @@
 package flow
 
 import (
+	"slices"
+
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
 )
@@ -61,6 +63,8 @@ func (s *scanner) function(fn int) bool {
 			var ok bool
 			if s.targets, ok = s.jumpTargets(s.targets[:0], s.insns, i); !ok {
 				s.traits[fn] |= opaque
+			} else if slices.ContainsFunc(s.targets, f.Contains) {
+				s.switches[in.Addr] = true
 			}
 			for _, addr := range s.targets {
 				// The list may hold too much, so it does not prove code.

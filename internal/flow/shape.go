@@ -47,10 +47,9 @@ const maxParts = 16
 
 // Shaper finds shapes, and reuses its memory from one to the next.
 type Shaper struct {
-	insns   []arch.Insn
-	targets []uint64
-	parts   []int
-	exits   []Exit
+	insns []arch.Insn
+	parts []int
+	exits []Exit
 }
 
 // Entry returns [Shape.Entry] alone.
@@ -91,15 +90,14 @@ func (s *Shaper) Shape(m *Map, fn int) (Shape, error) {
 
 func (s *Shaper) findExits(m *Map, part int, entry uint64) {
 	own := m.Funcs[part].Range
-	for i, in := range s.insns {
+	for _, in := range s.insns {
 		kind := Return
 		switch {
 		case in.Flow == arch.Return:
 		case in.Flow != arch.Jump:
 			continue
 		case in.Is(arch.Indirect):
-			var ok bool
-			if s.targets, ok = m.jumpTargets(s.targets[:0], s.insns, i); ok && slices.ContainsFunc(s.targets, own.Contains) {
+			if m.switches[in.Addr] {
 				continue
 			}
 			kind = Indirect
