@@ -14,6 +14,8 @@
 package filter
 
 import (
+	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -214,13 +216,32 @@ func (f *Filter) check(objects []target.Object, mayLoad bool) error {
 				return errorf("%q has no call site of its own", p.name)
 			}
 		}
-		hint := names.Suggest(strings.Trim(p.name, "*"), funcNames(within))
-		if hint == "" {
-			hint = "; check the spelling, or use a glob such as '*name*'"
-		}
-		return errorf("no function matches %q%s", p.text, hint)
+		return noMatch(p, within, mayLoad)
 	}
 	return nil
+}
+
+func noMatch(p pattern, within []target.Object, mayLoad bool) error {
+	text := fmt.Sprintf("no function matches %q", p.text)
+	if len(within) > 0 && isStripped(within[0]) {
+		text += fmt.Sprintf(" (%s is stripped)", within[0].Name())
+	}
+	if mayLoad && p.module == "" {
+		text += "; if a later exec or dlopen brings it, add :mod:FILE"
+	}
+	near := names.Suggest(strings.Trim(p.name, "*"), funcNames(within))
+	return errorf("%s%s", text, cmp.Or(near, "; check the spelling, or use a glob such as '*name*'"))
+}
+
+// isStripped reports whether most functions are named only for their addresses.
+func isStripped(o target.Object) bool {
+	unnamed := 0
+	for _, fn := range o.Funcs() {
+		if strings.HasPrefix(fn.Name, "sub_") {
+			unnamed++
+		}
+	}
+	return 2*unnamed > len(o.Funcs())
 }
 
 func funcNames(objects []target.Object) iter.Seq[string] {

@@ -83,6 +83,14 @@ func TestBadPatterns(t *testing.T) {
 	}
 }
 
+func TestNoMatchSaysWhereElseToLook(t *testing.T) {
+	f, _ := New("main")
+	err := f.CheckLoaded(&object{name: "env", funcs: []target.Func{{Name: "sub_1000"}}})
+	if err == nil || !strings.Contains(err.Error(), "env is stripped") || !strings.Contains(err.Error(), "add :mod:") {
+		t.Error(err)
+	}
+}
+
 func TestReadList(t *testing.T) {
 	const clean = "a*\n!{lambda()#1}\nb\n"
 	const saved = "# chosen\r\n\r\n  a*\t# why\r\n!{lambda()#1}\r\nb"

@@ -13,7 +13,8 @@ const (
 )
 
 // Suggest returns "; did you mean a, b or c?" for the candidates that are
-// nearest to name, or "" if none is near.
+// nearest to name, or "" if none is near. A C++ or Rust function is named as in
+// its source, unless that is name itself.
 func Suggest(name string, candidates iter.Seq[string]) string {
 	if name == "" || len(name) > maxCompared {
 		return ""
@@ -23,10 +24,10 @@ func Suggest(name string, candidates iter.Seq[string]) string {
 		cost int
 	}
 	var best []scored
-	name = strings.ToLower(name)
+	typed, name := name, strings.ToLower(name)
 	limit := min(1+len(name)/4, 3)
-	for candidate := range candidates {
-		candidate = Short(candidate)
+	for symbol := range candidates {
+		candidate := Short(symbol)
 		lower := strings.ToLower(candidate)
 		cost := distance(name, lower, limit)
 		if cost > limit {
@@ -34,6 +35,10 @@ func Suggest(name string, candidates iter.Seq[string]) string {
 				continue
 			}
 			cost = limit + len(lower) - len(name)
+		}
+		if candidate == typed {
+			// The caller has just refused that spelling. Clones such as .cold come last.
+			candidate, cost = symbol, strings.Count(symbol, ".")
 		}
 		if s := (scored{candidate, cost}); !slices.Contains(best, s) {
 			best = append(best, s)
