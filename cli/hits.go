@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -94,7 +93,7 @@ func (p *hitPrinter) total(t events.Total) {
 		if !p.json {
 			return fmt.Appendf(b, "%12d hits %6d missed  %-7s  %s", t.Hits, t.Missed, t.Mode, names.Printable(t.Probe))
 		}
-		name, _ := json.Marshal(names.Printable(t.Probe)) // a string always has an encoding
+		name := names.AppendJSON(nil, names.Printable(t.Probe))
 		return fmt.Appendf(b, `{"probe":%s,"hits":%d,"missed":%d,"mode":"%s"}`, name, t.Hits, t.Missed, t.Mode)
 	})
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -128,12 +127,7 @@ func (r siteRow) appendJSON(b []byte) []byte {
 			continue
 		}
 		b = append(append(append(b, `,"`...), field[0]...), `":`...)
-		if strings.ContainsFunc(field[1], func(c rune) bool { return c < ' ' || c > '~' || c == '"' || c == '\\' }) {
-			quoted, _ := json.Marshal(names.Printable(field[1])) // a string cannot fail
-			b = append(b, quoted...)
-		} else {
-			b = append(append(append(b, '"'), field[1]...), '"')
-		}
+		b = names.AppendJSON(b, names.Printable(field[1]))
 	}
 	return append(b, "}\n"...)
 }

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"encoding/json"
 	"strconv"
 
 	"github.com/ktext/ktext/ftrace/tracefile"
@@ -11,10 +10,7 @@ import (
 func displayName(f tracefile.Func) string { return names.Printable(names.Demangle(f.Name)) }
 
 // quoted returns s as a JSON string.
-func quoted(s string) string {
-	text, _ := json.Marshal(s) // a string cannot fail
-	return string(text)
-}
+func quoted(s string) string { return string(names.AppendJSON(nil, s)) }
 
 // spellings remembers how the functions of a trace are written in a report.
 type spellings struct {

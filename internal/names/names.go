@@ -2,6 +2,7 @@
 package names
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -56,4 +57,21 @@ func Printable(s string) string {
 		s = s[n:]
 	}
 	return b.String()
+}
+
+// AppendJSON appends s as a JSON string on which a terminal does not act.
+func AppendJSON(b []byte, s string) []byte {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return append(append(append(b, '"'), s...), '"')
+	}
+	quoted, _ := json.Marshal(s) // a string always has an encoding
+	// JSON allows DEL and the C1 controls as they are, but a terminal acts on them.
+	for _, r := range string(quoted) {
+		if r >= 0x7f && r <= 0xffff && !strconv.IsPrint(r) {
+			b = append(append(b, `\u`...), strconv.FormatInt(0x10000+int64(r), 16)[1:]...)
+		} else {
+			b = append(b, string(r)...)
+		}
+	}
+	return b
 }

@@ -1,9 +1,7 @@
 package events
 
 import (
-	"encoding/json"
 	"strconv"
-	"strings"
 
 	"github.com/ktext/ktext/internal/names"
 )
@@ -70,19 +68,19 @@ func (e *Event) AppendLine(b []byte) []byte {
 // AppendJSON appends the event as one JSON object. Hex numbers are strings, and
 // a value that is unavailable is null.
 func (e *Event) AppendJSON(b []byte) []byte {
-	b = appendJSONString(append(b, `{"probe":`...), e.Probe)
+	b = names.AppendJSON(append(b, `{"probe":`...), e.Probe)
 	b = strconv.AppendInt(append(b, `,"time_ns":`...), e.Time, 10)
 	b = strconv.AppendInt(append(b, `,"pid":`...), int64(e.PID), 10)
 	b = strconv.AppendInt(append(b, `,"tid":`...), int64(e.TID), 10)
 	if e.Comm != "" {
-		b = appendJSONString(append(b, `,"comm":`...), e.Comm)
+		b = names.AppendJSON(append(b, `,"comm":`...), e.Comm)
 	}
 	b = append(b, `,"args":{`...)
 	for i, a := range e.Args {
 		if i > 0 {
 			b = append(b, ',')
 		}
-		b = a.append(append(appendJSONString(b, a.Name), ':'), true)
+		b = a.append(append(names.AppendJSON(b, a.Name), ':'), true)
 	}
 	return append(b, "}}"...)
 }
@@ -108,7 +106,7 @@ func (v Value) append(b []byte, asJSON bool) []byte {
 		return strconv.AppendBool(b, v.Number != 0)
 	case Text:
 		if asJSON {
-			return appendJSONString(b, v.Text)
+			return names.AppendJSON(b, v.Text)
 		}
 		return strconv.AppendQuote(b, v.Text)
 	case List:
@@ -122,20 +120,4 @@ func (v Value) append(b []byte, asJSON bool) []byte {
 		return append(b, pick("}", "]")...)
 	}
 	return append(b, pick("(unavailable)", "null")...)
-}
-
-func appendJSONString(b []byte, s string) []byte {
-	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
-		return append(append(append(b, '"'), s...), '"')
-	}
-	quoted, _ := json.Marshal(s) // a string always has an encoding
-	// JSON allows DEL and the C1 controls as they are, but a terminal acts on them.
-	for _, r := range string(quoted) {
-		if r >= 0x7f && r <= 0xffff && !strconv.IsPrint(r) {
-			b = append(append(b, `\u`...), strconv.FormatInt(0x10000+int64(r), 16)[1:]...)
-		} else {
-			b = append(b, string(r)...)
-		}
-	}
-	return b
 }
