@@ -55,7 +55,7 @@ func TestPatterns(t *testing.T) {
 		"read*": "16", "*_all": "12", "put": "2", "[p-r]??": "2", "[!r]*_all": "2", "3": "3",
 		"read*,!read_all": "6", "!read*": "23457", "!read*,read_all": "123457", "*,!2": "134567",
 		"std::allocator::allocator": "7", "st*": "7",
-		"read*:mod:libz": "6", "read*:mod:libz.so.1": "6", ":mod:lib*": "67", "read*:mod:!libz": "1",
+		"read*:mod:./prog": "1", "read*:mod:libz": "6", "read*:mod:libz.so.1": "6", ":mod:lib*": "67", "read*:mod:!libz": "1",
 		"ns::Vec::operator[]": "3", "ns::Vec<int>::operator[](unsigned long)": "3", "_ZN2ns*": "3", "ns::*": "3",
 		"net*Serve": "4", "net/http.(*Server).Serve": "4", "core::fmt::write": "5",
 	} {

@@ -45,6 +45,7 @@ func parsePattern(text string) (pattern, error) {
 	rest, p.remove = strings.CutPrefix(p.text, "!")
 	p.name, rest, inModule = strings.Cut(rest, ":mod:")
 	p.module, p.exceptModule = strings.CutPrefix(rest, "!")
+	p.module = p.module[strings.LastIndexByte(p.module, '/')+1:] // a path stands for its file
 	switch {
 	case inModule && p.module == "":
 		return p, errorf("pattern %q names no module; put a name or glob after :mod:", p.text)
