@@ -48,6 +48,7 @@ type expander struct {
 func (x *expander) list(d definition) (routes []route, _ error) {
 	// rejected is why the latest points, if they were candidates, did not do.
 	var rejected []string
+	elsewhere := 0
 	for _, spec := range d.specs {
 		for _, p := range spec.points {
 			found, err := x.point(p)
@@ -63,16 +64,21 @@ func (x *expander) list(d definition) (routes []route, _ error) {
 				return append(routes, found...), nil
 			case err == nil:
 				if routes = append(routes, found...); len(found) > 0 {
-					rejected = nil
+					rejected, elsewhere = nil, 0
 				}
 			case !isMissing(err) || !p.optional && !p.sufficient:
 				return nil, err
 			case p.sufficient:
+				if errors.Is(err, errNotKernel) {
+					elsewhere++
+				}
 				rejected = append(rejected, err.Error())
 			}
 		}
 	}
-	if len(rejected) > 0 {
+	if elsewhere > 0 && elsewhere == len(rejected) {
+		return nil, errNotKernel
+	} else if len(rejected) > 0 {
 		return nil, missingf("no candidate will do: %.1000s", strings.Join(rejected, "; "))
 	}
 	return routes, nil

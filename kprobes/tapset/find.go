@@ -79,14 +79,10 @@ func isFile(f *image.File, name string) bool {
 }
 
 func (o *object) open() (*debuginfo.Info, error) {
-	loaded, ok := o.Object.(*kernel.Object)
-	if !ok {
-		return debuginfo.Open(o.Object.(*image.File), nil)
-	} else if !loaded.IsModule() {
-		return loaded.KernelInfo(), nil
+	if loaded, ok := o.Object.(*kernel.Object); ok {
+		return loaded.DebugInfo()
 	}
-	types, err := loaded.BTF()
-	return loaded.KernelInfo().Loaded(loaded, types), err
+	return debuginfo.Open(o.Object.(*image.File), nil)
 }
 
 func (o *object) functions(glob string) (found []*debuginfo.Instance, err error) {
@@ -131,6 +127,9 @@ func (in instance) obstacle(p point) error {
 	case in.indirect && in.object.late:
 		return errors.New("it is an IFUNC of a library that loaded later; probe that with a p or r line")
 	}
+	if err := in.Doubt(); err != nil {
+		return err
+	}
 	if list, ok := in.object.Object.(target.Blacklister); ok {
 		if listed, err := list.Blacklisted(in.Addr); err != nil {
 			return err
@@ -141,13 +140,15 @@ func (in instance) obstacle(p point) error {
 	return nil
 }
 
+var errNotKernel = missingf("the target is not a kernel; name one with --gdb and --image")
+
 // exists checks that a point names some function, or a module that may yet load.
 func (f *finder) exists(p point) error {
 	switch {
 	case f.kernel && p.scope == inProcess:
 		return missingf("the target is a kernel, whose programs cannot be probed")
 	case !f.kernel && p.scope != inProcess:
-		return missingf("the target is not a kernel; name one with --gdb and --image")
+		return errNotKernel
 	}
 	owners := f.owners(p)
 	if len(owners) == 0 || p.scope == inModule && strings.ContainsAny(p.owner, "*?[") {

@@ -107,6 +107,7 @@ func TestKernel(t *testing.T) {
 				run("Functions", guest.functions)
 				run("Module", guest.module)
 				if image.name == "DWARF" {
+					run("InlinedInModule", guest.inlinedInModule)
 					run("Fallbacks", guest.fallbacks)
 				}
 			})
@@ -199,9 +200,6 @@ func (g guest) functions(t *testing.T) {
 func (g guest) module(t *testing.T) {
 	r := record(t, g.session, nil, `module("dumm?").function("dummy_dev_init").return $dev->name $return`)
 	want := `module("dummy").function("dummy_dev_init").return dev->name="dummy0" return=0`
-	if g.build == (testkernel.Kernel{Arch: "ppc64el", Series: "6.1"}) {
-		want = `module("dummy").function("dummy_dev_init").return dev->name=(unavailable) return=(unavailable)`
-	}
 	g.Run("insmod /dummy.ko && rmmod dummy && insmod /dummy.ko")
 	if totals := r.Totals(); len(totals) != 1 || totals[0].Hits != 2 || totals[0].Mode == kprobes.Off {
 		t.Errorf("totals: %+v", totals)
@@ -210,6 +208,13 @@ func (g guest) module(t *testing.T) {
 	equal(t, r.lines, []string{want, want})
 	refused(t, g.session, nil, map[string]string{`module("dummy").function("dummy_xmti")`: "did you mean dummy_xmit"})
 	g.Run("rmmod dummy")
+}
+
+func (g guest) inlinedInModule(t *testing.T) {
+	r := record(t, g.session, nil, `module("dummy").function("eth_hw_addr_random") $dev->mtu`)
+	g.Run("insmod /dummy.ko numdummies=2 && rmmod dummy")
+	check(t, r.Close())
+	equal(t, r.lines, slices.Repeat([]string{`module("dummy").function("eth_hw_addr_random") dev->mtu=1500`}, 2))
 }
 
 // fallbacks compares the candidates that these kernels do not need with those that they take.
@@ -240,9 +245,8 @@ func (g guest) fallbacks(t *testing.T) {
 	equal(t, values("_syscall.exec"), values("_exec.call"))
 	equal(t, values(`kernel.function("wake_up_new_task")`), values("_create.copied"))
 	equal(t, values("_send.completed"), slices.Compact(values("_send.prepared"))) // without the one that was pending
-	// In 6.1 for arm64, GCC has made a second way into handle_signal, of which DWARF says nothing.
-	exact := g.build != testkernel.Kernel{Arch: "arm64", Series: "6.1"}
-	if inlined, ready := values(handler), values("_handle.ready"); len(inlined) > len(ready) || exact && len(inlined) < len(ready) {
+	// In 6.1 for arm64, GCC has made a second way into handle_signal, which only the line table shows.
+	if inlined, ready := values(handler), values("_handle.ready"); len(inlined) != len(ready) {
 		t.Errorf("%s saw %q, and signal_setup_done %q", handler, inlined, ready)
 	}
 }

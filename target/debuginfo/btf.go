@@ -17,6 +17,8 @@ type btfSource struct {
 	info      *Info
 	spec      func() (*btf.Spec, error)
 	constants func() (constants, error)
+	// units has the btfUnit of each function's ID that has been looked at.
+	units sync.Map
 }
 
 func newBTF(in *Info) *btfSource {
@@ -70,25 +72,6 @@ func (b *btfSource) named(name string, keep func(btf.Type) bool) ([]btf.Type, er
 		return nil, err
 	}
 	return slices.DeleteFunc(types, func(t btf.Type) bool { return !keep(t) }), nil
-}
-
-func (b *btfSource) prototype(name string) (*prototype, error) {
-	funcs, err := b.named(name, func(t btf.Type) bool { _, ok := t.(*btf.Func); return ok })
-	if err != nil {
-		return nil, err
-	}
-	if len(funcs) != 1 {
-		return nil, unavailable("BTF has no certain prototype for it; use a file with DWARF")
-	}
-	proto, ok := funcs[0].(*btf.Func).Type.(*btf.FuncProto)
-	if !ok {
-		return nil, unavailable("its BTF is not that of a function")
-	}
-	p := &prototype{result: b.convert(proto.Return), standard: true, plain: true}
-	for _, arg := range proto.Params {
-		p.params = append(p.params, param{name: arg.Name, typ: b.convert(arg.Type)})
-	}
-	return p, nil
 }
 
 func keywordOf(t btf.Type) (keyword string, isType bool) {

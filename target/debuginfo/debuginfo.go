@@ -61,7 +61,7 @@ type source interface {
 	// instances returns those that it knows of, apart from the symbol table.
 	instances(match func(name string) bool) ([]*Instance, error)
 	// prototype returns that of a function which only a symbol speaks of.
-	prototype(name string) (*prototype, error)
+	prototype(name string, fn *target.Func) (*prototype, error)
 	// lookup returns a type; keyword is "struct", "union", "enum" or "".
 	lookup(keyword, name string) (*Type, error)
 	constant(name string) (int64, error)
@@ -131,7 +131,7 @@ func (in *Info) Functions(glob string) ([]*Instance, error) {
 			}
 			if name := sourceName(symbol); match(name) || symbol == glob {
 				i := in.instanceOf(name, fn)
-				i.describe = func() (*prototype, error) { return in.symbolPrototype(symbol) }
+				i.describe = func() (*prototype, error) { return in.symbolPrototype(symbol, fn) }
 				found = append(found, i)
 				break
 			}
@@ -152,16 +152,16 @@ func sourceName(symbol string) string {
 	return symbol
 }
 
-func (in *Info) symbolPrototype(symbol string) (*prototype, error) {
+func (in *Info) symbolPrototype(symbol string, fn *target.Func) (*prototype, error) {
 	if name := sourceName(symbol); name != symbol {
-		return in.source.prototype(name)
+		return in.source.prototype(name, fn)
 	}
 	// Static functions may share a name, and nothing says which is described.
 	code := slices.DeleteFunc(in.symbols.Lookup(symbol), func(s target.Symbol) bool { return s.Kind != target.FuncSymbol })
 	if len(code) > 1 && in.format == BTF {
 		return nil, unavailable("%d functions are named %s, and only DWARF tells them apart", len(code), symbol)
 	}
-	return in.source.prototype(symbol)
+	return in.source.prototype(symbol, fn)
 }
 
 // Type returns a type by its name in C, such as "struct task_struct" or "pid_t".
@@ -235,7 +235,7 @@ type noSource struct{}
 
 var errNoInfo = unavailable("the file has neither DWARF nor BTF; install its debug package, or compile it with -g")
 
-func (noSource) instances(func(string) bool) ([]*Instance, error) { return nil, nil }
-func (noSource) prototype(string) (*prototype, error)             { return nil, errNoInfo }
-func (noSource) lookup(string, string) (*Type, error)             { return nil, errNoInfo }
-func (noSource) constant(string) (int64, error)                   { return 0, errNoInfo }
+func (noSource) instances(func(string) bool) ([]*Instance, error)   { return nil, nil }
+func (noSource) prototype(string, *target.Func) (*prototype, error) { return nil, errNoInfo }
+func (noSource) lookup(string, string) (*Type, error)               { return nil, errNoInfo }
+func (noSource) constant(string) (int64, error)                     { return 0, errNoInfo }

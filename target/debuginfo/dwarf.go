@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ktext/ktext/internal/cursor"
 	"github.com/ktext/ktext/target"
@@ -26,12 +27,23 @@ type dwarfSource struct {
 	holder    *image.File
 	index     func() (*index, error)
 	constants func() (constants, error)
+	// lines is .debug_line, which only inlined functions need.
+	lines func() []byte
+	// recent is the function whose instructions were last asked for.
+	recent atomic.Pointer[code]
 }
 
 func newDWARF(in *Info, holder *image.File) *dwarfSource {
 	d := &dwarfSource{info: in, holder: holder}
 	d.index = sync.OnceValues(d.buildIndex)
 	d.constants = sync.OnceValues(d.findConstants)
+	d.lines = sync.OnceValue(func() (lines []byte) {
+		_ = holder.View(func(section func(string) ([]byte, error)) (err error) { // without it, no entry is marked
+			lines, err = section(".debug_line")
+			return err
+		})
+		return lines
+	})
 	return d
 }
 
@@ -107,7 +119,7 @@ func (e entry) name() []byte {
 	return e.text(a)
 }
 
-func (d *dwarfSource) prototype(string) (*prototype, error) {
+func (d *dwarfSource) prototype(string, *target.Func) (*prototype, error) {
 	return nil, unavailable("DWARF does not describe it by that name; it may be an alias, or written in assembly")
 }
 
@@ -117,55 +129,44 @@ func (d *dwarfSource) instances(match func(string) bool) ([]*Instance, error) {
 		return nil, err
 	}
 	return view(d, func() (found []*Instance, _ error) {
+		copies := map[*unit][]*inlining{}
 		for name, places := range x.funcs {
 			if !match(name) {
 				continue
 			}
 			for _, p := range *places {
-				if i := d.instance(name, x.find(p.entry), x.find(p.outer), p.inItself); i != nil {
-					found = append(found, i)
+				e, outer := x.find(p.entry), x.find(p.outer)
+				if e.tag == dwarf.TagSubprogram {
+					found = d.appendCalled(found, name, e, outer)
+				} else if c := d.inlining(name, e, outer, p.inItself); c != nil {
+					copies[e.unit] = append(copies[e.unit], c)
 				}
 			}
+		}
+		for u, inUnit := range copies {
+			found = d.appendInlined(found, u, inUnit)
 		}
 		return found, nil
 	})
 }
 
-// instance returns nil for code that the linker dropped or replaced.
-func (d *dwarfSource) instance(name string, e, outer entry, inItself bool) *Instance {
-	at := place{outer: outer, atEntry: e.tag == dwarf.TagSubprogram}
-	var i *Instance
-	if at.atEntry {
-		// Of several parts, the entry is in the one that is called.
-		for at.pc = range e.starts {
-			const maxNops = 64 // GCC may start it after patchable nops
-			if fn := d.info.file.FuncAt(at.pc); fn != nil && at.pc-fn.Start <= maxNops && fn.Traits&target.Fragment == 0 {
-				i = d.info.instanceOf(name, fn)
-				break
-			}
-		}
-	} else {
-		for at.pc = range e.starts {
-			break
-		}
-		if a := e.get(dwarf.AttrEntrypc); a.isAddress() {
-			at.pc = e.address(a)
-		} else {
-			at.pc += a.n
-		}
-		at.view = e.get(attrEntryView).n
-		if fn := d.info.file.FuncAt(at.pc); fn != nil {
-			// GCC may inline the rest of a split function back into its head.
-			_, declared := e.inherited(dwarf.AttrDeclLine)
-			partial := inItself && declared.n == e.get(dwarf.AttrCallLine).n
-			i = &Instance{Name: name, Addr: max(at.pc, fn.Start+uint64(fn.Local)), Func: fn, Inlined: true, Partial: partial, info: d.info}
+// appendCalled passes over code that the linker dropped or replaced.
+func (d *dwarfSource) appendCalled(found []*Instance, name string, e, outer entry) []*Instance {
+	// Of several parts, the entry is in the one that is called.
+	for r := range e.parts {
+		const maxNops = 64 // GCC may start it after patchable nops
+		if fn := d.info.file.FuncAt(r.Start); fn != nil && r.Start-fn.Start <= maxNops && fn.Traits&target.Fragment == 0 {
+			return append(found, d.described(d.info.instanceOf(name, fn), e, place{pc: r.Start, outer: outer, atEntry: true}))
 		}
 	}
-	if i != nil {
-		i.describe = sync.OnceValues(func() (*prototype, error) {
-			return view(d, func() (*prototype, error) { return d.describe(i, e, at), nil })
-		})
-	}
+	return found
+}
+
+// described gives an instance the parameters that e has at a place.
+func (d *dwarfSource) described(i *Instance, e entry, at place) *Instance {
+	i.describe = sync.OnceValues(func() (*prototype, error) {
+		return view(d, func() (*prototype, error) { return d.describe(i, e, at), nil })
+	})
 	return i
 }
 
@@ -208,7 +209,7 @@ func (d *dwarfSource) describe(i *Instance, e entry, at place) *prototype {
 		n, typ := len(p.params), d.typeOf(child)
 		p.params = append(p.params, param{string(child.name()), typ, func() (Value, error) {
 			concrete, ok := located[child.at]
-			if !ok {
+			if !ok || at.unsure {
 				return Value{}, errOptimized
 			}
 			v, err := view(d, func() (Value, error) { return d.locate(concrete, typ, at) })

@@ -8,7 +8,8 @@ import (
 	"github.com/ktext/ktext/target"
 )
 
-// Instance is one copy of a function's code.
+// Instance is one copy of a function's code. An inlined copy that has several
+// ways in is an instance for each.
 type Instance struct {
 	// Name is the function's name in its source.
 	Name string
@@ -28,6 +29,7 @@ type Instance struct {
 
 	info     *Info
 	describe func() (*prototype, error)
+	doubt    func() error // nil unless it is inlined
 }
 
 // prototype is a function's parameters and result.
@@ -60,6 +62,15 @@ func (i *Instance) String() string {
 		return i.Func.Name
 	}
 	return i.Name
+}
+
+// Doubt returns why the instruction at Addr may run more or less often than an
+// inlined function is entered there, or nil if its code shows no such reason.
+func (i *Instance) Doubt() error {
+	if i.doubt == nil {
+		return nil
+	}
+	return i.doubt()
 }
 
 // Params returns the names of the parameters, in order.

@@ -72,6 +72,10 @@ func TestKernelDWARFAgreesWithBTF(t *testing.T) {
 		if n := compareParams(t, "[stv]*", btf, dwarf); n < 10000 {
 			t.Errorf("only %d parameters were located by both", n)
 		}
+		// In 6.12 for arm64, BTF has the prototype of a namesake in KVM.
+		if params, err := only(t, btf, "read_zero").Params(); !errors.Is(err, debuginfo.ErrUnavailable) && !slices.Contains(params, "count") {
+			t.Errorf("read_zero has the parameters %v: %v", params, err)
+		}
 		for _, name := range []string{"struct task_struct", "struct sk_buff", "struct page", "struct sigqueue", "union sigval"} {
 			a, b := must(btf.Type(name)), must(dwarf.Type(name))
 			if a.Size != b.Size || !slices.EqualFunc(must(a.Members()), must(b.Members()), func(a, b debuginfo.Member) bool {

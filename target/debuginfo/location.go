@@ -21,14 +21,18 @@ type place struct {
 	// outer is the function whose frame it is, and atEntry is set at its start.
 	outer   entry
 	atEntry bool
+	// unsure is set if it may belong to another copy of an inlined function.
+	unsure bool
 }
 
-// starts yields where each part of an entry's code begins.
-func (e entry) starts(yield func(uint64) bool) {
-	if a := e.get(dwarf.AttrLowpc); a.present() {
-		yield(e.address(a))
+// parts yields the ranges of an entry's code.
+func (e entry) parts(yield func(arch.Range) bool) {
+	if a, end := e.get(dwarf.AttrLowpc), e.get(dwarf.AttrHighpc); a.present() && end.isAddress() {
+		yield(arch.Range{Start: e.address(a), End: e.address(end)})
+	} else if a.present() {
+		yield(arch.Range{Start: e.address(a), End: e.address(a) + end.n})
 	} else if a := e.get(dwarf.AttrRanges); a.present() {
-		e.readList(a, false, func(r arch.Range, _ []byte) bool { return yield(r.Start) })
+		e.readList(a, false, func(r arch.Range, _ []byte) bool { return yield(r) })
 	}
 }
 

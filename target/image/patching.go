@@ -2,11 +2,13 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
 )
@@ -212,7 +214,14 @@ func (f *File) findHook(name string) (hook, error) {
 	for range f.named(name) {
 		return hook{}, fmt.Errorf("%s is not a function that it defines, and has no PLT entry; call it somewhere, without -fno-plt", name)
 	}
-	return hook{}, fmt.Errorf("neither defines nor imports %s; link that function in", name)
+	hint := names.Suggest(name, func(yield func(string) bool) {
+		for _, fn := range f.Funcs() {
+			if !yield(fn.Name) {
+				return
+			}
+		}
+	})
+	return hook{}, fmt.Errorf("neither defines nor imports %s%s", name, cmp.Or(hint, "; link that function in"))
 }
 
 // findStub returns a stub that jumps through one of the slots, or zero.

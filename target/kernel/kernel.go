@@ -34,6 +34,8 @@ type Kernel struct {
 	vmlinux *Object
 	// loaded is vmlinux and the modules. It is replaced with the turn, never changed.
 	loaded atomic.Pointer[[]*Object]
+	// moduleFiles has the paths of the files that may describe a module.
+	moduleFiles func() map[string][]string
 	// variables holds the addresses that were found without a symbol.
 	variables sync.Map
 	// slide is how far KASLR has moved the kernel, and toc its TOC pointer.
@@ -109,7 +111,7 @@ func newKernel(file *image.File) (*Kernel, error) {
 		file: file, prober: prober, abi: prober.ABI(), machine: m, types: types,
 		traps: map[uint64]bool{}, watches: map[uint64]func(*cpu) error{},
 	}
-	k.space = &space{k}
+	k.space, k.moduleFiles = &space{k}, sync.OnceValue(k.findModuleFiles)
 	k.layout, err = k.taskLayout()
 	return k, err
 }

@@ -8,8 +8,6 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/target"
-	"github.com/ktext/ktext/target/debuginfo"
-	"github.com/ktext/ktext/target/image"
 )
 
 // Object is vmlinux or a loaded module. Its text is what the guest has in
@@ -32,11 +30,12 @@ type Object struct {
 	pool     *pool
 	promised uint64
 
-	text   lazy[snapshot]
-	data   lazy[[]arch.Code]
-	tables lazy[tables]
-	btf    lazy[[]byte]
-	ownTOC lazy[uint64]
+	text     lazy[snapshot]
+	data     lazy[[]arch.Code]
+	tables   lazy[tables]
+	btf      lazy[[]byte]
+	ownTOC   lazy[uint64]
+	sections lazy[map[string]uint64]
 }
 
 var (
@@ -81,12 +80,6 @@ func (o *Object) loaded() arch.Range {
 
 // Name implements [target.Object].
 func (o *Object) Name() string { return o.name }
-
-// Image returns the kernel's file, whose types are also the base of a module's.
-func (o *Object) Image() *image.File { return o.k.file }
-
-// KernelInfo returns the debug information of [Object.Image].
-func (o *Object) KernelInfo() *debuginfo.Info { return o.k.types.info }
 
 // IsModule reports whether the object is a module, and not vmlinux.
 func (o *Object) IsModule() bool { return o.module != 0 }
