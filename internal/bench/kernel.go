@@ -9,10 +9,13 @@ import (
 	"os"
 	"strings"
 
+	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/ftrace"
 	"github.com/ktext/ktext/ftrace/tracefile"
+	"github.com/ktext/ktext/internal/rsp"
 	"github.com/ktext/ktext/internal/testkernel"
 	"github.com/ktext/ktext/kprobes"
+	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/kernel"
 )
 
@@ -82,12 +85,36 @@ func (g guest) ourSites() float64 {
 	return timed(func() { must(ftrace.Trace(k, io.Discard, ftrace.Options{Mode: tracefile.Count})) })
 }
 
+// stubSites returns the time that the stub takes to read the text, which must be
+// known before it is changed, and to write five bytes at each site.
+func (g guest) stubSites() float64 {
+	k := g.dial()
+	var text arch.Code
+	var sites []arch.Code
+	check(k.Stop(func(spaces []target.Space) error {
+		m := must(spaces[0].Modules())[0]
+		text = arch.Code{Addr: m.Start, Bytes: make([]byte, m.Len())}
+		for _, site := range must(m.Object.Sites()) {
+			sites = append(sites, arch.Code{Addr: site.Addr + m.Bias, Bytes: text.At(site.Addr+m.Bias, 5)})
+		}
+		return nil
+	}))
+	check(k.Close())
+	stub := must(rsp.Dial(g.GDB))
+	defer func() { check(stub.Detach()) }()
+	return timed(func() {
+		check(stub.Read(text.Addr, text.Bytes))
+		check(stub.WriteRuns(sites))
+	})
+}
+
 // firstEvent returns the time from starting the command to its first line, and
 // its peak memory by then.
 func (g guest) firstEvent(image string) (took, memory float64) {
-	g.Run("while :; do cat /proc/version >/dev/null; usleep 10000; done & echo $! >/tmp/pid")
+	// Not cat, which uses sendfile and so never calls vfs_read.
+	g.Run("while :; do dd if=/dev/zero of=/dev/null count=1 2>/dev/null; usleep 10000; done & echo $! >/tmp/pid")
 	defer g.Run("kill $(cat /tmp/pid)")
-	cmd := g.b.ktext("probe", "-e", `kernel.function("vfs_read") $count`, "--gdb", g.GDB, "--image", image)
+	cmd := g.b.ktext("probe", "-e", `kernel.function("vfs_read") $count`, "--gdb", g.GDB, "--image", image, "--duration", "30s")
 	out := bufio.NewReader(must(cmd.StdoutPipe()))
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
@@ -100,7 +127,7 @@ func (g guest) firstEvent(image string) (took, memory float64) {
 	_ = cmd.Process.Signal(os.Interrupt) // It may have failed.
 	must(io.Copy(io.Discard, out))
 	if cmd.Wait() != nil || err != nil {
-		g.b.Fatal(stderr.String())
+		g.b.Fatal("no event: ", stderr.String())
 	}
 	return took, 1024 * number(status, `VmHWM:\s+`)
 }
@@ -109,12 +136,13 @@ func kernelRows(b *bench) []row {
 	g := guest{linux.Boot(b, testkernel.Options{GDB: true}), b}
 	gdb, counted := measure("gdb, false condition", g.breakpoint), measure("", g.countedHit)
 	theirs, ours := measure("its own ftrace", g.theirSites), measure("", g.ourSites)
+	stub := measure("the stub's transfers", g.stubSites)
 	stock, stockMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(linux.Image(b)) })
 	dwarf, dwarfMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(linux.Vmlinux(b)) })
-	b.interleave(gdb, counted, theirs, ours, stock, stockMemory, dwarf, dwarfMemory)
+	b.interleave(gdb, counted, theirs, stub, ours, stock, stockMemory, dwarf, dwarfMemory)
 	return []row{
 		{work: "Count a hit in an emulated kernel, added", peer: gdb, ours: counted, share: 1000},
-		{work: "Turn on every site of that kernel", peer: theirs, ours: ours, share: 2},
+		{work: "Turn on every site of that kernel", peer: theirs, floor: stub, ours: ours, share: 2},
 		{work: "Start to first event, stock image", ours: stock, limit: 2e9},
 		{work: "Its memory", ours: stockMemory, unit: octets, limit: 1e9},
 		{work: "Start to first event, with DWARF", ours: dwarf, limit: 5e9},

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/rsp"
 	"github.com/ktext/ktext/target"
 )
@@ -30,6 +31,8 @@ type link struct {
 	err         error
 	breaks      map[uint64]int
 	view        view
+	// known is memory that has been read since the guest stopped.
+	known []arch.Code
 	// ran is how long the guest had run when it was resumed.
 	ran     time.Duration
 	resumed time.Time
@@ -98,6 +101,7 @@ func (l *link) resume(actions ...rsp.Action) error {
 	for _, c := range l.cpus {
 		c.cached = false
 	}
+	l.known = nil
 	return l.client.Resume(actions...)
 }
 

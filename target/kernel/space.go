@@ -30,7 +30,7 @@ func (s *space) Pause(f func() error) error {
 // Read sees, at a trap, the memory of the task that met it too.
 func (s *space) Read(addr uint64, p []byte) error {
 	l := s.k.link
-	return l.withMemory(func() error { return l.client.Read(addr, p) })
+	return l.withMemory(func() error { return l.read(addr, p) })
 }
 
 func (s *space) Write(addr uint64, p []byte) error {
@@ -43,7 +43,7 @@ func (s *space) Write(addr uint64, p []byte) error {
 		}
 	}
 	l := s.k.link
-	return l.withMemory(func() error { return l.client.Write(addr, p) })
+	return l.withMemory(func() error { return l.write(addr, p) })
 }
 
 func (s *space) Threads() []target.Thread {
