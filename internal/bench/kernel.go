@@ -4,9 +4,11 @@ package main
 
 import (
 	"bufio"
+	"flag"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/ktext/ktext/arch"
@@ -19,10 +21,13 @@ import (
 	"github.com/ktext/ktext/target/kernel"
 )
 
+var guestName = flag.String("guest", linux.String(), "which kernel the kernel family boots")
+
 // guest is an emulated kernel. Its times are taken on the host.
 type guest struct {
 	*testkernel.Guest
-	b *bench
+	build testkernel.Kernel
+	b     *bench
 }
 
 // copyBytes returns the time of n reads and n writes of one byte.
@@ -31,7 +36,7 @@ func (g guest) copyBytes(n int) float64 {
 }
 
 func (g guest) dial() *kernel.Kernel {
-	k := must(kernel.Dial(g.GDB, linux.Image(g.b)))
+	k := must(kernel.Dial(g.GDB, g.build.Image(g.b)))
 	g.b.Cleanup(func() { _ = k.Close() }) // The next figure fails if this does.
 	return k
 }
@@ -40,7 +45,7 @@ func (g guest) dial() *kernel.Kernel {
 func (g guest) countedHit() float64 {
 	n := g.b.size(100_000)
 	var points []kprobes.Point
-	for _, name := range strings.Fields("__x64_sys_read ksys_read vfs_read read_zero __x64_sys_write ksys_write vfs_write write_null rw_verify_area security_file_permission") {
+	for _, name := range strings.Fields("ksys_read vfs_read read_zero ksys_write vfs_write write_null rw_verify_area security_file_permission") {
 		points = append(points, &kprobes.Probe{Symbol: name})
 	}
 	session := must(kprobes.New(g.dial()))
@@ -86,16 +91,17 @@ func (g guest) ourSites() float64 {
 }
 
 // stubSites returns the time that the stub takes to read the text, which must be
-// known before it is changed, and to write five bytes at each site.
+// known before it is changed, and to write a jump's worth of bytes at each site.
 func (g guest) stubSites() float64 {
 	k := g.dial()
+	size := k.Backend().(arch.Prober).ABI().Jump.Len
 	var text arch.Code
 	var sites []arch.Code
 	check(k.Stop(func(spaces []target.Space) error {
 		m := must(spaces[0].Modules())[0]
 		text = arch.Code{Addr: m.Start, Bytes: make([]byte, m.Len())}
 		for _, site := range must(m.Object.Sites()) {
-			sites = append(sites, arch.Code{Addr: site.Addr + m.Bias, Bytes: text.At(site.Addr+m.Bias, 5)})
+			sites = append(sites, arch.Code{Addr: site.Addr + m.Bias, Bytes: text.At(site.Addr+m.Bias, size)})
 		}
 		return nil
 	}))
@@ -111,10 +117,9 @@ func (g guest) stubSites() float64 {
 // firstEvent returns the time from starting the command to its first line, and
 // its peak memory by then.
 func (g guest) firstEvent(image string) (took, memory float64) {
-	// Not cat, which uses sendfile and so never calls vfs_read.
-	g.Run("while :; do dd if=/dev/zero of=/dev/null count=1 2>/dev/null; usleep 10000; done & echo $! >/tmp/pid")
+	g.Run("while :; do /bin/usleep 20000; done & echo $! >/tmp/pid")
 	defer g.Run("kill $(cat /tmp/pid)")
-	cmd := g.b.ktext("probe", "-e", `kernel.function("vfs_read") $count`, "--gdb", g.GDB, "--image", image, "--duration", "30s")
+	cmd := g.b.ktext("probe", "-e", "process.*", "--gdb", g.GDB, "--image", image, "--duration", "30s")
 	out := bufio.NewReader(must(cmd.StdoutPipe()))
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
@@ -133,12 +138,16 @@ func (g guest) firstEvent(image string) (took, memory float64) {
 }
 
 func kernelRows(b *bench) []row {
-	g := guest{linux.Boot(b, testkernel.Options{GDB: true}), b}
+	i := slices.IndexFunc(testkernel.All, func(k testkernel.Kernel) bool { return k.String() == *guestName })
+	if i < 0 {
+		b.Fatal("-guest takes one of ", testkernel.All)
+	}
+	g := guest{testkernel.All[i].Boot(b, testkernel.Options{GDB: true}), testkernel.All[i], b}
 	gdb, counted := measure("gdb, false condition", g.breakpoint), measure("", g.countedHit)
 	theirs, ours := measure("its own ftrace", g.theirSites), measure("", g.ourSites)
 	stub := measure("the stub's transfers", g.stubSites)
-	stock, stockMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(linux.Image(b)) })
-	dwarf, dwarfMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(linux.Vmlinux(b)) })
+	stock, stockMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(g.build.Image(b)) })
+	dwarf, dwarfMemory := measureBoth("", func() (float64, float64) { return g.firstEvent(g.build.Vmlinux(b)) })
 	b.interleave(gdb, counted, theirs, stub, ours, stock, stockMemory, dwarf, dwarfMemory)
 	return []row{
 		{work: "Count a hit in an emulated kernel, added", peer: gdb, ours: counted, share: 1000},

@@ -5,13 +5,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/cli"
+	"github.com/ktext/ktext/ftrace"
 	"github.com/ktext/ktext/internal/agent"
 	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/internal/testenv"
@@ -104,6 +108,57 @@ func (s session) command(t *testing.T) {
 	if err := json.Unmarshal(stdout.Bytes(), &row); err != nil || row.Function != "read_zero" || row.Calls == 0 {
 		t.Errorf("the report is %q: %v", &stdout, err)
 	}
+}
+
+// relay returns an address that leads to the guest's stub until cut is called.
+func (s session) relay(t *testing.T) (addr string, cut func()) {
+	addr = s.g.GDB + "-relay"
+	listener, err := net.Listen("unix", addr)
+	check(t, err)
+	stub, err := net.Dial("unix", s.g.GDB)
+	check(t, err)
+	go func() {
+		defer listener.Close()
+		if tracer, err := listener.Accept(); err == nil {
+			defer tracer.Close()
+			go func() { _, _ = io.Copy(stub, tracer) }()
+			_, _ = io.Copy(tracer, stub)
+		}
+	}()
+	return addr, func() { stub.Close() }
+}
+
+// killedTracer loses a tracer without a word. The guest then pauses before its
+// own ftrace patches anything, until the next tracer has cleaned up.
+func (s session) killedTracer(t *testing.T) {
+	k := dial(t, s.g, s.image)
+	before := texts(t, k)
+	check(t, k.Close())
+
+	addr, cut := s.relay(t)
+	killed, err := kernel.Dial(addr, s.image)
+	check(t, err)
+	tracer, err := ftrace.Trace(killed, io.Discard, ftrace.Options{Filter: []string{"read_zero", "vfs_*"}})
+	check(t, err)
+	cut()
+	<-killed.Done()
+	_, _ = tracer.Close(), killed.Close() // They can no longer do anything.
+	s.g.Send(tracing + "echo read_zero >set_ftrace_filter; echo function >current_tracer; echo nop >current_tracer; echo >set_ftrace_filter")
+
+	k = dial(t, s.g, s.image)
+	if out, status := s.g.Wait(); status != 0 {
+		t.Errorf("the guest's ftrace failed: %s", out)
+	}
+	if !slices.EqualFunc(before, texts(t, k), bytes.Equal) {
+		t.Error("the text is not as it was")
+	}
+	again := &kprobes.Probe{Symbol: "read_zero"}
+	probe(t, k, again)
+	if s.g.Run(copies(3)); again.Hits() != 6 {
+		t.Errorf("%d hits, want 6", again.Hits())
+	}
+	check(t, k.Close())
+	healthy(t, s.g)
 }
 
 // TestOtherGuests varies how the kernel is booted.

@@ -53,6 +53,7 @@ type Kernel struct {
 	watches  map[uint64]func(*cpu) error
 	errands  []*errand
 	pools    []*pool
+	journal  journal
 	// loading is the modules that were still being set up when we came.
 	loading []uint64
 	claims  claims
@@ -125,7 +126,11 @@ func (k *Kernel) attach(addr string) error {
 		_ = client.Detach() // Connecting stopped the guest.
 		return err
 	}
-	if err := k.locate(); err != nil {
+	k.loaded.Store(new([]*Object))
+	if err = k.locate(); err == nil {
+		err = k.undoLeftovers()
+	}
+	if err != nil {
 		_ = k.link.leave()
 		return err
 	}

@@ -61,6 +61,7 @@ func TestKernel(t *testing.T) {
 			{"ModuleSites", session.moduleSites},
 			{"Redirect", session.redirect},
 			{"Command", session.command},
+			{"KilledTracer", session.killedTracer},
 			{"PowerOff", session.powerOff},
 		} {
 			// A failure may have left the guest in any state.

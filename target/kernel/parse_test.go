@@ -71,3 +71,24 @@ func FuzzModuleSymbols(f *testing.F) {
 		arm64Addresses(arch.Code{Bytes: symtab})
 	})
 }
+
+// FuzzJournal takes its input for a journal, and for text before and after a change.
+func FuzzJournal(f *testing.F) {
+	f.Add([]byte("\x10\x01ab, and then the same"), []byte("\x10\x02cd, and than the Same"))
+	f.Fuzz(func(t *testing.T, old, text []byte) {
+		parseJournal(old)
+		n := min(len(old), len(text))
+		code := arch.Code{Addr: 1 << 63, Bytes: slices.Clone(text[:n])}
+		var j journal
+		j.add(appendChanges(nil, old, arch.Code{Addr: code.Addr, Bytes: text[:n]}))
+		for _, c := range parseJournal(j.log) {
+			if !slices.Equal(code.At(c.addr, len(c.to)), c.to) || c.from[0] == c.to[0] {
+				t.Fatalf("%+v is no change of %x", c, code.Bytes)
+			}
+			copy(code.From(c.addr), c.from)
+		}
+		if !slices.Equal(code.Bytes, old[:n]) {
+			t.Errorf("undoing gives %x", code.Bytes)
+		}
+	})
+}

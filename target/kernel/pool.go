@@ -83,7 +83,7 @@ func (p *pool) take(size uint64, within arch.Range) (arch.Range, bool) {
 	return region, true
 }
 
-// reserve borrows the data pool, and code pools for what is loaded.
+// reserve borrows the data pool with the journal after it, and code pools for what is loaded.
 func (k *Kernel) reserve(e *errand) error {
 	if k.machine.slack {
 		if err := k.findSlack(); err != nil {
@@ -98,7 +98,11 @@ func (k *Kernel) reserve(e *errand) error {
 		}
 	}
 	size := uint64(len(k.link.cpus)) * dataPerCPU
-	return k.addPool(e, e.call(e.function("vzalloc", "vzalloc_noprof"), size), size, false)
+	addr := e.call(e.function("vzalloc", "vzalloc_noprof"), size+journalSize)
+	if err := k.addPool(e, addr, size, false); err != nil {
+		return err
+	}
+	return k.setJournal(addr + size)
 }
 
 // reach returns the addresses that a jump from anywhere in an object can get to.

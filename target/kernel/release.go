@@ -61,6 +61,7 @@ func (k *Kernel) giveBack(e *errand) error {
 			return err
 		}
 	}
+	e.fail(k.setJournal(0))
 	for try := 0; ; try++ {
 		awaited := k.awaited()
 		for _, p := range slices.Clone(k.pools) {

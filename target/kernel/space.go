@@ -34,16 +34,27 @@ func (s *space) Read(addr uint64, p []byte) error {
 }
 
 func (s *space) Write(addr uint64, p []byte) error {
-	// An object's text is what was there before we wrote.
+	l := s.k.link
+	write := func() error { return l.withMemory(func() error { return l.write(addr, p) }) }
+	isText := false
 	for _, o := range s.k.objects() {
 		if text := o.loaded(); addr < text.End && text.Start < addr+uint64(len(p)) {
+			// An object's text is what was there before we wrote.
 			if _, err := o.Sites(); err != nil {
 				return err
 			}
+			isText = true
 		}
 	}
-	l := s.k.link
-	return l.withMemory(func() error { return l.write(addr, p) })
+	if !isText {
+		return write()
+	}
+	return s.Pause(func() error {
+		if err := s.k.note(arch.Code{Addr: addr, Bytes: p}); err != nil {
+			return err
+		}
+		return write()
+	})
 }
 
 func (s *space) Threads() []target.Thread {
