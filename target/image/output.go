@@ -20,6 +20,11 @@ type output struct {
 	// contents is the new bytes of sections, and owned those that may be changed.
 	contents map[*Section][]byte
 	owned    map[*Section]bool
+	// indexes numbers the file's sections. Of a module's, relas has the section
+	// of relocations, and anchors a symbol within.
+	indexes map[*Section]int
+	relas   map[*Section]*Section
+	anchors map[*Section]int
 	// size is how much of the file is copied, and pieces what replaces or
 	// follows parts of that.
 	size, end uint64
@@ -33,21 +38,15 @@ type piece struct {
 }
 
 func newOutput(f *File) *output {
-	return &output{File: f, contents: map[*Section][]byte{}, owned: map[*Section]bool{}, size: uint64(len(f.raw))}
+	o := &output{File: f, contents: map[*Section][]byte{}, owned: map[*Section]bool{}, indexes: map[*Section]int{}, size: uint64(len(f.raw))}
+	for i := range f.sections {
+		o.indexes[&f.sections[i]] = i
+	}
+	return o
 }
 
 func (o *output) notef(format string, args ...any) {
 	o.notes = append(o.notes, fmt.Sprintf(format, args...))
-}
-
-// indexOf returns the index of one of the file's sections, or -1.
-func (o *output) indexOf(s *Section) int {
-	for i := range o.sections {
-		if &o.sections[i] == s {
-			return i
-		}
-	}
-	return -1
 }
 
 // add puts data at the end of the output, and returns its offset.
@@ -105,8 +104,8 @@ func (o *output) layOut() error {
 		if head.Shoff == 0 {
 			continue
 		}
-		i := o.indexOf(s)
-		if i < 0 {
+		i, listed := o.indexes[s]
+		if !listed {
 			i, headers = len(headers), append(headers, elf.Section64{
 				Name: uint32(len(names)), Type: uint32(s.Type), Flags: uint64(s.Flags), Addr: s.Addr,
 				Link: s.Link, Info: s.Info, Addralign: s.Addralign, Entsize: s.Entsize,
@@ -116,6 +115,9 @@ func (o *output) layOut() error {
 		if headers[i].Off, headers[i].Size = offset, uint64(len(data)); s.Executable() {
 			headers[i].Addralign = max(headers[i].Addralign, wordSize)
 		}
+	}
+	if len(headers) >= int(elf.SHN_LORESERVE) {
+		return errors.New("the copy would have too many sections; choose fewer sites")
 	}
 	if head.Shoff != 0 {
 		headers[head.Shstrndx].Off, headers[head.Shstrndx].Size = o.add(names, 1), uint64(len(names))

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/ktext/ktext/arch"
@@ -85,6 +86,9 @@ func sitesNamed(f *image.File, prefixes ...string) []target.Site {
 func save(t *testing.T, f *image.File, name string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
+	// A child that another test forks would keep the file open, and so unfit to run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	_, err := f.Save(path)
 	check(t, err)
 	return path

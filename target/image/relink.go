@@ -32,12 +32,14 @@ func (o *output) relink(sites []target.Site) error {
 			}
 		}
 	}
+	o.relas, o.anchors = map[*Section]*Section{}, o.findAnchors()
 	for i := range o.sections {
 		rela := &o.sections[i]
 		s := o.relocated(rela)
+		o.relas[s] = rela
 		switch {
 		case s == nil:
-		case slices.Contains(o.siteTables(), s.Range()) && isSiteTable(s):
+		case isSiteTable(s) && slices.Contains(o.siteTables(), s.Range()):
 			o.unlistModuleSites(sites, s, rela)
 		case o.contents[s] != nil:
 			o.contents[rela] = o.keepRelocs(rela, func(r reloc) bool {
@@ -144,30 +146,28 @@ func (o *output) symbolFor(s *Section, addr uint64) (symbol uint32, addend uint6
 		i := (addr - o.standIns) / importSize
 		return uint32(i), 0, i < uint64(t.len()) && t.at(int(i)).section == elf.SHN_UNDEF
 	}
-	for i := range t.len() {
+	i, ok := o.anchors[s]
+	return uint32(i), addr - t.at(i).addr, ok
+}
+
+func (o *output) findAnchors() map[*Section]int {
+	anchors, t := map[*Section]int{}, &o.tables()[0]
+	for i := t.len() - 1; i >= 0; i-- {
 		// The loader would add the local entry of a symbol that has one.
-		if sym := t.at(i); int(sym.section) < len(o.sections) && &o.sections[sym.section] == s && sym.other == 0 {
-			return uint32(i), addr - sym.addr, true
+		if sym := t.at(i); int(sym.section) < len(o.sections) && sym.other == 0 {
+			anchors[&o.sections[sym.section]] = i
 		}
 	}
-	return 0, 0, false
+	return anchors
 }
 
 // relocsFor returns the section of relocations for s, which it adds if need be.
 func (o *output) relocsFor(s *Section) *Section {
-	index := o.indexOf(s)
-	for i := range o.sections {
-		if o.relocated(&o.sections[i]) == s {
-			return &o.sections[i]
-		}
+	if o.relas[s] == nil {
+		o.relas[s] = &Section{SectionHeader: elf.SectionHeader{
+			Name: ".rela" + s.Name, Type: elf.SHT_RELA, Flags: elf.SHF_INFO_LINK,
+			Link: o.tables()[0].section, Info: uint32(o.indexes[s]), Addralign: wordSize, Entsize: relaSize,
+		}}
 	}
-	for added := range o.contents {
-		if added.Type == elf.SHT_RELA && int(added.Info) == index {
-			return added
-		}
-	}
-	return &Section{SectionHeader: elf.SectionHeader{
-		Name: ".rela" + s.Name, Type: elf.SHT_RELA, Flags: elf.SHF_INFO_LINK,
-		Link: o.tables()[0].section, Info: uint32(index), Addralign: wordSize, Entsize: relaSize,
-	}}
+	return o.relas[s]
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/ktext/ktext/patch"
@@ -12,6 +13,8 @@ import (
 type edits struct {
 	sync.RWMutex
 	sections map[*Section][]byte
+	// grown is those whose size has changed.
+	grown []*Section
 	// segment is the section that has been added to a program.
 	segment *Section
 
@@ -48,6 +51,9 @@ func (e *edits) resize(s *Section, size uint64) {
 	e.Lock()
 	defer e.Unlock()
 	data := e.writable(s)
+	if !slices.Contains(e.grown, s) {
+		e.grown = append(e.grown, s)
+	}
 	e.sections[s] = append(data, make([]byte, size-min(size, uint64(len(data))))...)[:size]
 }
 
@@ -88,8 +94,8 @@ func (f *File) editedAt(addr uint64) *Section {
 	if s := f.SectionAt(addr); s != nil {
 		return s
 	}
-	for s, data := range f.edits.sections {
-		if addr-s.Addr < uint64(len(data)) {
+	for _, s := range f.edits.grown {
+		if addr-s.Addr < uint64(len(f.edits.current(s))) {
 			return s
 		}
 	}
