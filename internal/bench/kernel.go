@@ -101,7 +101,12 @@ func (g guest) stubSites() float64 {
 		m := must(spaces[0].Modules())[0]
 		text = arch.Code{Addr: m.Start, Bytes: make([]byte, m.Len())}
 		for _, site := range must(m.Object.Sites()) {
-			sites = append(sites, arch.Code{Addr: site.Addr + m.Bias, Bytes: text.At(site.Addr+m.Bias, size)})
+			start, end := site.Addr+m.Bias, site.Addr+m.Bias+uint64(size)
+			// For sites this close, one request is quicker than two.
+			if n := len(sites); n > 0 && start-sites[n-1].End() <= 160 {
+				start, sites = sites[n-1].Addr, sites[:n-1]
+			}
+			sites = append(sites, arch.Code{Addr: start, Bytes: text.At(start, int(end-start))})
 		}
 		return nil
 	}))

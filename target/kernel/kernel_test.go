@@ -96,6 +96,10 @@ func (s session) layout(t *testing.T) {
 	if got, want := m.Object.Lookup("vfs_read")[0].Addr+m.Bias, number(t, s.g, "grep -m1 ' vfs_read$' /proc/kallsyms", 16); got != want {
 		t.Errorf("vfs_read is at %#x, not %#x", want, got)
 	}
+	// On amd64, one boot in some hundreds happens to stay in place, and ppc64 always does.
+	if s.build.Arch == "arm64" && m.Bias == 0 {
+		t.Error("KASLR has not moved the kernel")
+	}
 	sites, err := m.Object.Sites()
 	check(t, err)
 	inFile, err := k.Image().Sites()

@@ -14,8 +14,8 @@ import (
 const (
 	// leastKept is the shortest read that is kept.
 	leastKept = 256 << 10
-	// writeGap is how many bytes it is quicker to write again than to step over.
-	writeGap = 32
+	// writeGap is how many bytes cost QEMU about as much as one more request.
+	writeGap = 160
 )
 
 // kept returns the bytes that are known to be at addr, or nil.
