@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/ktext/ktext/internal/testkernel"
 )
@@ -24,7 +23,7 @@ func busyGuest(t testing.TB, k testkernel.Kernel) *testkernel.Guest {
 }
 
 // probeProcesses starts ktext on a guest. stop interrupts it, and it must exit with 0.
-func probeProcesses(t testing.TB, g *testkernel.Guest, image string) (lines *bufio.Scanner, stop func() *os.ProcessState) {
+func probeProcesses(t testing.TB, g *testkernel.Guest, image string) (lines *bufio.Scanner, stop func()) {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "probe", "--gdb", g.GDB, "--image", image, "-e", "process.*", "--format", "json", "--duration", "2m")
 	var stderr strings.Builder
 	cmd.Env, cmd.Stderr = append(os.Environ(), asCommand+"=1"), &stderr
@@ -35,12 +34,11 @@ func probeProcesses(t testing.TB, g *testkernel.Guest, image string) (lines *buf
 	if err != nil {
 		t.Fatal(err)
 	}
-	return bufio.NewScanner(out), func() *os.ProcessState {
+	return bufio.NewScanner(out), func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // if it has ended, Wait says how
 		if err := cmd.Wait(); err != nil || stderr.Len() > 0 {
 			t.Fatalf("%v: %s", err, stderr.String())
 		}
-		return cmd.ProcessState
 	}
 }
 
@@ -74,29 +72,4 @@ func TestProbeProcessEvents(t *testing.T) {
 		t.Errorf("never seen: %v", want)
 	}
 	g.Run("true")
-}
-
-// BenchmarkFirstEvent times ktext probe -e 'process.*' from its start to its first line.
-func BenchmarkFirstEvent(b *testing.B) {
-	for _, k := range testkernel.Wanted() {
-		b.Run(k.String(), func(b *testing.B) {
-			g := busyGuest(b, k)
-			for name, path := range map[string]func(testing.TB) string{"stock": k.Image, "DWARF": k.Vmlinux} {
-				if name == "stock" && k.String() == "ppc64el-6.1" {
-					continue // it has no BTF
-				}
-				b.Run(name, func(b *testing.B) {
-					var total time.Duration
-					for b.Loop() {
-						start := time.Now()
-						lines, stop := probeProcesses(b, g, path(b))
-						lines.Scan()
-						total += time.Since(start)
-						b.ReportMetric(float64(stop().SysUsage().(*syscall.Rusage).Maxrss)/1024, "peak-MB")
-					}
-					b.ReportMetric(float64(total)/float64(b.N), "ns/op")
-				})
-			}
-		})
-	}
 }
