@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/ktext/ktext/arch"
@@ -34,7 +33,7 @@ func (p place) excludes(o target.Object) bool {
 	if p.object != nil {
 		return o != p.object
 	}
-	return p.module != "" && !isModule(o, p.module)
+	return p.module != "" && !names.IsModule(o.Name(), p.module)
 }
 
 // spot is an instruction of an object, as linked.
@@ -68,14 +67,6 @@ func (p place) check() error {
 		return invalid("give either a symbol or an address")
 	}
 	return nil
-}
-
-// isModule reports whether an object goes by a name, which may leave off its
-// folder and its suffixes: libc, libc.so and /lib/libc.so.6 all name libc.so.6.
-func isModule(o target.Object, name string) bool {
-	name = name[strings.LastIndexByte(name, '/')+1:]
-	rest, ok := strings.CutPrefix(o.Name(), name)
-	return ok && (rest == "" || strings.HasPrefix(rest, ".so") || rest[0] == '.' && strings.Contains(name, ".so"))
 }
 
 // module is a module, and a space that has it.
@@ -262,7 +253,7 @@ func hardwareCaps(space target.Space) uint64 {
 	const atHWCAP = 16
 	modules, _ := space.Modules() // a space that has gone has none
 	for _, m := range modules {
-		if found := m.Object.Lookup("getauxval"); len(found) > 0 && isModule(m.Object, "libc") {
+		if found := m.Object.Lookup("getauxval"); len(found) > 0 && names.IsModule(m.Object.Name(), "libc") {
 			caps, _ := space.Call(arch.Callee{Addr: m.Bias + found[0].Addr, TOC: m.TOC}, atHWCAP)
 			return caps
 		}

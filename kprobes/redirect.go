@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ktext/ktext/internal/detour"
+	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/target"
 )
 
@@ -91,7 +92,7 @@ func (r *Redirect) prepare(s *Session) (*point, error) {
 func (r *Redirect) replacement(modules []module) (*detour.Redirect, error) {
 	to, named := parsePlace(r.To), false
 	for _, m := range modules {
-		if to.module != "" && !isModule(m.Object, to.module) {
+		if to.module != "" && !names.IsModule(m.Object.Name(), to.module) {
 			continue
 		}
 		named = true

@@ -68,7 +68,7 @@ func (o *object) answersTo(p point) bool {
 // with or without its suffixes, or a command that a shell would find.
 func isFile(f *image.File, name string) bool {
 	if !strings.Contains(name, "/") {
-		if base := f.Name(); base == name || strings.HasPrefix(base, strings.TrimSuffix(name, ".so")+".so") {
+		if names.IsModule(f.Name(), name) {
 			return true
 		}
 		name, _ = exec.LookPath(name) // nothing has the empty path
