@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/ktext/ktext/ftrace/filter"
@@ -39,6 +40,15 @@ func loadedObjects(t target.Target) (objects []target.Object, mains map[target.O
 		return failure
 	})
 	return objects, mains, err
+}
+
+// readAhead has the main program's functions found while the engine starts.
+func readAhead(t target.Target) (wait func()) {
+	var reading sync.WaitGroup
+	if objects, _, _ := loadedObjects(t); len(objects) > 0 { // a failure comes again later
+		reading.Go(func() { objects[0].Funcs() })
+	}
+	return reading.Wait
 }
 
 // hookLoaded traces what is loaded now, and arranges to trace what comes later.

@@ -120,6 +120,9 @@ func Trace(t target.Target, out io.Writer, o Options) (*Tracer, error) {
 	if err := cmp.Or(o.check(), filterErr, underErr); err != nil {
 		return nil, err
 	}
+	if tr.filter.Subtracts() {
+		defer readAhead(t)()
+	}
 	if tr.engine, err = detour.Acquire(t); err != nil {
 		return nil, err
 	}

@@ -108,7 +108,7 @@ func (p *point) bindFirst(modules []module) error {
 		}
 		named = true
 		hooks, err := p.bind(m)
-		if p.hooks = append(p.hooks, hooks...); err != nil || len(p.objects) > 0 && at.module == "" {
+		if p.hooks = join(p.hooks, hooks); err != nil || len(p.objects) > 0 && at.module == "" {
 			return err
 		}
 	}
@@ -171,9 +171,17 @@ func (p *point) bind(m module) (hooks []*detour.Hook, err error) {
 		if err != nil {
 			return nil, err
 		}
-		hooks = append(hooks, more...)
+		hooks = join(hooks, more)
 	}
 	return hooks, nil
+}
+
+// join is append for a list that nobody else has, and mostly saves its copy.
+func join(hooks, more []*detour.Hook) []*detour.Hook {
+	if hooks == nil {
+		return more
+	}
+	return append(hooks, more...)
 }
 
 // hooksAt returns the hooks for one definition of the point's symbol.

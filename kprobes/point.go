@@ -45,10 +45,12 @@ func (p *point) reset(s *Session, at place) error {
 	if p.session != nil {
 		return invalid("the probe is registered already")
 	}
+	if p.engine != nil {
+		p.objects, p.spots, p.hooks, p.late = nil, nil, nil, nil
+		p.hits.reset()
+		p.missed.Store(0)
+	}
 	p.place, p.engine = at, s.engine
-	p.objects, p.spots, p.hooks, p.late = nil, nil, nil, nil
-	p.hits.reset()
-	p.missed.Store(0)
 	return at.check()
 }
 

@@ -187,7 +187,7 @@ func (s *Session) unregister(batch []*point) error {
 // apply attaches the hooks of the points that are to be armed, and detaches the
 // others'.
 func (s *Session) apply(points []*point) error {
-	var add, remove []*detour.Hook
+	add, remove := make([]*detour.Hook, 0, len(points)), []*detour.Hook(nil)
 	for _, p := range points {
 		if !p.wanted() {
 			remove = append(remove, p.hooks...)

@@ -79,8 +79,15 @@ func (e *Engine) Try(hooks []*Hook) error {
 
 func (e *Engine) planAll() {
 	for _, o := range e.objects {
-		for _, fn := range o.takeUnplanned() {
-			e.planner.plan(o, fn)
+		// The hooks of a few functions are sifted in a loop of their own, in which
+		// their cache misses overlap.
+		for fns := range slices.Chunk(o.takeUnplanned(), 64) {
+			for _, fn := range fns {
+				o.plans[fn].dropDetached()
+			}
+			for _, fn := range fns {
+				e.planner.plan(o, fn)
+			}
 		}
 	}
 }

@@ -70,7 +70,9 @@ func ignoreGone(err error) error {
 
 // restore takes every hook out.
 func (e *Engine) restore() error {
-	e.closed = true
+	if e.closed = true; len(e.spaces) == 0 {
+		return nil
+	}
 	for _, s := range e.spaces {
 		s.forgetUnloaded()
 	}

@@ -43,6 +43,17 @@ type plan struct {
 	lifted  bool // its text is being rewritten
 }
 
+func (p *plan) dropDetached() {
+	kept := p.hooks[:0]
+	for _, h := range p.hooks {
+		if h.live.Load() {
+			kept = append(kept, h)
+		}
+	}
+	clear(p.hooks[len(kept):])
+	p.hooks = kept
+}
+
 func (e *Engine) object(t target.Object) *object {
 	o := e.objects[t]
 	if o == nil {

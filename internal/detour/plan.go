@@ -71,7 +71,6 @@ func (p *planner) plan(o *object, fn int32) {
 	for i := range own.windows {
 		p.hold(o, &own.windows[i], false)
 	}
-	own.hooks = slices.DeleteFunc(own.hooks, func(h *Hook) bool { return !h.live.Load() })
 	p.object, p.fn, p.windows = o, fn, p.windows[:0]
 	if len(own.hooks) > 0 && !own.lifted {
 		p.insns = o.scan.Insns(p.insns[:0], int(fn))

@@ -42,7 +42,8 @@ func (m *Map) decode(dst []arch.Insn, span arch.Range, reached, learn bool) (_ [
 	}
 	end := min(span.End, r.End())
 	clean = true
-	for addr := span.Start; addr < end; {
+	const maxFillers = 4096
+	for addr, fillers := span.Start, 0; addr < end; {
 		marks := r.marks[addr-r.Addr:]
 		reached = reached || marks[0]&jumpedTo != 0
 		in, ok := m.prober.Decode(r.Bytes[addr-r.Addr:end-r.Addr], addr)
@@ -63,7 +64,13 @@ func (m *Map) decode(dst []arch.Insn, span arch.Range, reached, learn bool) (_ [
 		if learn {
 			m.learn(in)
 		}
-		dst = append(dst, in)
+		// A kernel's text has megabytes of padding, of which the start will do.
+		if fillers++; !in.Is(arch.Filler) {
+			fillers = 0
+		}
+		if fillers <= maxFillers {
+			dst = append(dst, in)
+		}
 		if addr = in.End(); in.Flow == arch.Jump && in.Is(arch.Indirect) && !reached {
 			addr = m.pastTable(r, addr, arch.Range{Start: span.Start, End: end})
 		}
