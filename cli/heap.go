@@ -13,7 +13,6 @@ import (
 // Turning the collector off would let a huge program's garbage reach gigabytes.
 func hurry() (relax func()) {
 	ballast := make([]byte, 96<<20)
-	go useHugePages()
 	// A short run is over by then.
 	return func() { time.AfterFunc(100*time.Millisecond, func() { runtime.KeepAlive(ballast) }) }
 }

@@ -26,7 +26,7 @@ func (f *follower) hooksFor(at spot) ([]*detour.Hook, error) {
 	}
 	fn := &function{follower: f, c: f.session.convention(at), salt: uint64(len(f.spots))}
 	fn.exits = fn.exitHooks(at.object, shape, false)
-	entry := &detour.Hook{Object: at.object, Addr: shape.Entry, Near: int32(at.fn), Action: handle(fn.c, fn.entered)}
+	entry := &detour.Hook{Object: at.object, Addr: shape.Entry, Func: int32(at.fn), Action: handle(fn.c, fn.entered)}
 	return append([]*detour.Hook{entry}, fn.exits...), nil
 }
 

@@ -109,7 +109,7 @@ func (p *Probe) hookAt(at spot) ([]*detour.Hook, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &detour.Hook{Object: at.object, Addr: at.addr, Near: int32(at.fn), Action: justCount}
+	h := &detour.Hook{Object: at.object, Addr: at.addr, Func: int32(at.fn), Action: justCount}
 	if p.Record != nil {
 		if h.Tag, err = s.recorder.add(s, p); err != nil {
 			return nil, err

@@ -79,12 +79,8 @@ func (e *Engine) Try(hooks []*Hook) error {
 
 func (e *Engine) planAll() {
 	for _, o := range e.objects {
-		// The hooks of a few functions are sifted in a loop of their own, in which
-		// their cache misses overlap.
-		for fns := range slices.Chunk(o.takeUnplanned(), 64) {
-			for _, fn := range fns {
-				o.plans[fn].dropDetached()
-			}
+		for fns := range slices.Chunk(o.takeUnplanned(), fetchAhead) {
+			o.fetchHooks(fns)
 			for _, fn := range fns {
 				e.planner.plan(o, fn)
 			}
@@ -164,7 +160,7 @@ func (e *Engine) detach(hooks []*Hook) (removed []*Hook) {
 		}
 		h.placed.Store(nil)
 		removed = append(removed, h)
-		o.touch(h.fn)
+		o.touch(h.Func)
 	}
 	return removed
 }

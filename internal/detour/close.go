@@ -80,7 +80,7 @@ func (e *Engine) restore() error {
 		for fn := range o.plans {
 			for _, h := range o.plans[fn].hooks {
 				h.live.Store(false)
-				o.touch(h.fn)
+				o.touch(h.Func)
 			}
 		}
 	}

@@ -77,8 +77,8 @@ func (c *caller) run() bool {
 		return false
 	}
 	hit.Hook, hit.Regs, hit.Bias, hit.Space, hit.TID = h, c.Regs, callee.bias, c.Space, c.TID
-	if hit.Regs[e.abi.PC] = hit.Bias + h.at; post {
-		hit.Regs[e.abi.PC] = hit.Bias + h.next
+	if hit.Regs[e.abi.PC] = hit.Bias + h.at(); post {
+		hit.Regs[e.abi.PC] = hit.Bias + h.next()
 	}
 	sp := hit.Regs[e.abi.SP]
 	diverted, ok := e.run(hit, post)

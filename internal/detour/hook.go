@@ -35,21 +35,27 @@ type Hook struct {
 	Action Action
 	// Tag tells the hooks of one action apart.
 	Tag uint32
-	// Near, unless zero, is a guess at its index in Object.Funcs, to save a search.
-	Near  int32
+	// Func is its index in Object.Funcs once it is attached. A guess at that
+	// beforehand saves a search.
+	Func  int32
 	Flags Flags
 
-	live     atomic.Bool
-	fn       int32       // its function
-	counter  uint32      // 1 + the index of its counter, once it has one
-	bypassed atomic.Bool // its function has a redirect
-	order    int64       // its rank among the hooks on an instruction
-	at, next uint64      // the instruction that it stands on and the next; see settle
-	number   uint32      // its latest number among handlers
-	placed   atomic.Pointer[placement]
-	missed   atomic.Uint64
-	yielded  atomic.Bool
+	// There may be millions, so the fields are ordered to leave no gaps.
+	// It stands on the instruction of length size at Addr+skip; see settle.
+	skip, size uint8
+	live       atomic.Bool
+	counter    uint32      // 1 + the index of its counter, once it has one
+	number     uint32      // its latest number among handlers
+	bypassed   atomic.Bool // its function has a redirect
+	yielded    atomic.Bool
+	order      int64 // its rank among the hooks on an instruction
+	placed     atomic.Pointer[placement]
+	missed     atomic.Uint64
 }
+
+// at returns the instruction that the hook stands on, and next the one after.
+func (h *Hook) at() uint64   { return h.Addr + uint64(h.skip) }
+func (h *Hook) next() uint64 { return h.at() + uint64(h.size) }
 
 // Flags adjust how a hook is placed.
 type Flags uint8

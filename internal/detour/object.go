@@ -43,15 +43,17 @@ type plan struct {
 	lifted  bool // its text is being rewritten
 }
 
-func (p *plan) dropDetached() {
-	kept := p.hooks[:0]
-	for _, h := range p.hooks {
-		if h.live.Load() {
-			kept = append(kept, h)
+// fetchAhead is how many functions fetchHooks takes at a time.
+const fetchAhead = 64
+
+// fetchHooks brings the hooks of some functions into the cache. They lie in the
+// order in which they were made, and in so short a loop their misses overlap.
+func (o *object) fetchHooks(fns []int32) {
+	for _, fn := range fns {
+		for _, h := range o.plans[fn].hooks {
+			_, _ = h.live.Load(), h.placed.Load()
 		}
 	}
-	clear(p.hooks[len(kept):])
-	p.hooks = kept
 }
 
 func (e *Engine) object(t target.Object) *object {
@@ -102,16 +104,16 @@ func (o *object) funcNear(last int, addr uint64) int {
 
 func (o *object) add(h *Hook) {
 	o.flow()
-	o.recent = o.funcNear(cmp.Or(int(h.Near), o.recent), h.Addr)
-	h.fn = int32(o.recent)
+	o.recent = o.funcNear(cmp.Or(int(h.Func), o.recent), h.Addr)
+	h.Func = int32(o.recent)
 	switch {
-	case h.fn >= 0:
-		p := &o.plans[h.fn]
+	case h.Func >= 0:
+		p := &o.plans[h.Func]
 		if p.hooks == nil {
 			p.hooks = o.engine.planner.hookSlab.take(2)[:0]
 		}
 		p.hooks = append(p.hooks, h)
-		o.touch(h.fn)
+		o.touch(h.Func)
 	case o.scan.Bytes(h.Addr) == nil:
 		h.refuse(errors.New("the address is not in text"))
 	default:

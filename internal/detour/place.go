@@ -72,7 +72,10 @@ func (l *loaded) build() (come, gone []*stub, err error) {
 	come = make([]*stub, 0, want/typicalStub)
 	var far error // set once there is no memory within reach
 	var farFrom uint64
-	for _, fn := range l.stale {
+	for n, fn := range l.stale {
+		if n%fetchAhead == 0 {
+			o.fetchHooks(l.stale[n:min(n+fetchAhead, len(l.stale))])
+		}
 		old := l.stubs[fn]
 		for i := range o.plans[fn].windows {
 			win := &o.plans[fn].windows[i]
@@ -111,7 +114,7 @@ func (o *object) obstructAll(w *window, why error) {
 		o.obstruct(w.fn, w.Start, why)
 	}
 	for _, h := range w.hooks {
-		o.obstruct(w.fn, h.at, why)
+		o.obstruct(w.fn, h.at(), why)
 	}
 }
 

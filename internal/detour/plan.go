@@ -71,6 +71,7 @@ func (p *planner) plan(o *object, fn int32) {
 	for i := range own.windows {
 		p.hold(o, &own.windows[i], false)
 	}
+	own.hooks = slices.DeleteFunc(own.hooks, func(h *Hook) bool { return !h.live.Load() })
 	p.object, p.fn, p.windows = o, fn, p.windows[:0]
 	if len(own.hooks) > 0 && !own.lifted {
 		p.insns = o.scan.Insns(p.insns[:0], int(fn))
@@ -98,11 +99,11 @@ func (p *planner) hold(o *object, w *window, take bool) {
 // findSpots groups the hooks that may stand by their instruction.
 func (p *planner) findSpots(own *plan) {
 	for _, h := range own.hooks {
-		if h.next == 0 {
+		if h.size == 0 {
 			p.settle(h)
 		}
 	}
-	slices.SortFunc(own.hooks, func(a, b *Hook) int { return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.order, b.order)) })
+	slices.SortFunc(own.hooks, func(a, b *Hook) int { return cmp.Or(cmp.Compare(a.at(), b.at()), cmp.Compare(a.order, b.order)) })
 	// A hook that was detached and attached in one change is there twice.
 	own.hooks = slices.Compact(own.hooks)
 	markBypassed(own.hooks)
@@ -110,7 +111,7 @@ func (p *planner) findSpots(own *plan) {
 	p.spots, p.hooks = p.spots[:0], p.hookSlab.take(len(own.hooks))[:0]
 	i := 0
 	for _, h := range own.hooks {
-		for i < len(p.insns) && p.insns[i].End() <= h.at {
+		for i < len(p.insns) && p.insns[i].End() <= h.at() {
 			i++
 		}
 		if why := p.unfit(h, i); why != nil {
@@ -129,7 +130,6 @@ func (p *planner) findSpots(own *plan) {
 // settle picks the instruction that a hook stands on. One that must stay in
 // place passes its hooks on to the next, if that is as good.
 func (p *planner) settle(h *Hook) {
-	h.at = h.Addr
 	i, ok := flow.Index(p.insns, h.Addr)
 	if !ok {
 		return
@@ -142,7 +142,7 @@ func (p *planner) settle(h *Hook) {
 		!p.object.scan.Entered(in.End(), in.End()+1) {
 		in = &p.insns[i+1]
 	}
-	h.at, h.next = in.Addr, in.End()
+	h.skip, h.size = uint8(in.Addr-h.Addr), in.Len
 }
 
 // stays reports whether an instruction must not be covered by a jump.
@@ -155,9 +155,9 @@ func (p *planner) pinned(i int) bool {
 // unfit returns why a hook cannot stand on instruction i in any way.
 func (p *planner) unfit(h *Hook, i int) error {
 	switch {
-	case i == len(p.insns) || h.at < p.insns[i].Addr:
+	case i == len(p.insns) || h.at() < p.insns[i].Addr:
 		return errors.New("the address is in data, or in code that is not understood")
-	case h.at != p.insns[i].Addr:
+	case h.at() != p.insns[i].Addr:
 		return fmt.Errorf("the address is in the middle of the instruction at %#x", p.insns[i].Addr)
 	}
 	in := &p.insns[i]

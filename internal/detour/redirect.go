@@ -38,7 +38,7 @@ func (w *stubWriter) writeRedirect(st *stub, h *Hook, r *Redirect) (err error) {
 	}
 	to := w.space.replacement(r)
 	if to.loaded {
-		w.code, err = w.appendRedirect(w.code, w.here(), h.fn, r.Object, r.To, to)
+		w.code, err = w.appendRedirect(w.code, w.here(), h.Func, r.Object, r.To, to)
 	}
 	st.redirect = &redirection{r, to, w.offset()}
 	return err

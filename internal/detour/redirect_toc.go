@@ -243,7 +243,7 @@ func (s *space) divert(h *Hook, d diversion) (uint64, error) {
 		return d.to, nil
 	}
 	i := target.FuncAt(to.Object.Funcs(), d.to-to.Bias)
-	if i < 0 || from == to && i == int(h.fn) {
+	if i < 0 || from == to && i == int(h.Func) {
 		return d.to, nil
 	}
 	fn := &to.Object.Funcs()[i]
@@ -251,6 +251,6 @@ func (s *space) divert(h *Hook, d diversion) (uint64, error) {
 		return d.to, nil
 	}
 	return s.keepCode(d.from.bias+h.Addr, func(at uint64) ([]byte, error) {
-		return from.appendRedirect(nil, at, h.fn, to.Object, fn.Start, moduleKey{true, to.Bias, to.TOC})
+		return from.appendRedirect(nil, at, h.Func, to.Object, fn.Start, moduleKey{true, to.Bias, to.TOC})
 	})
 }

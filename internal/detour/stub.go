@@ -152,7 +152,7 @@ func (w *stubWriter) write(st *stub, at uint64) (err error) {
 			return insnError{addr, arch.ErrImmovable}
 		}
 		n := 0
-		for n < len(hooks) && hooks[n].at == addr {
+		for n < len(hooks) && hooks[n].at() == addr {
 			n++
 		}
 		if err := w.writeInsn(st, hooks[:n], text, in); err != nil {
