@@ -140,9 +140,13 @@ func (s session) killedTracer(t *testing.T) {
 	check(t, err)
 	tracer, err := ftrace.Trace(killed, io.Discard, ftrace.Options{Filter: []string{"read_zero", "vfs_*"}})
 	check(t, err)
+	// The next change then has to rewrite the journal.
+	check(t, killed.Stop(func([]target.Space) error { killed.FillJournal(); return nil }))
+	session, err := kprobes.New(killed)
+	check(t, errors.Join(err, session.Register(&kprobes.Probe{Symbol: "write_null"})))
 	cut()
 	<-killed.Done()
-	_, _ = tracer.Close(), killed.Close() // They can no longer do anything.
+	_, _, _ = session.Close(), tracer.Close(), killed.Close() // They can no longer do anything.
 	s.g.Send(tracing + "echo read_zero >set_ftrace_filter; echo function >current_tracer; echo nop >current_tracer; echo >set_ftrace_filter")
 
 	k = dial(t, s.g, s.image)

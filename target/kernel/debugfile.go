@@ -36,7 +36,7 @@ func (o *Object) debugFile() *image.File {
 		}
 		note := append([]byte("GNU\x00"), f.BuildID()...)
 		isLoaded := func(data arch.Code) bool { return bytes.Contains(data.Bytes, note) }
-		if f.Section(".debug_info") != nil && len(f.BuildID()) > 0 && slices.ContainsFunc(o.Data(), isLoaded) {
+		if f.Section(".debug_info") != nil && len(f.Funcs()) > 0 && len(f.BuildID()) > 0 && slices.ContainsFunc(o.Data(), isLoaded) {
 			if sections, err := o.sections.get(o, o.readSections); err == nil {
 				if placed, err := f.Place(image.Placement{Sections: sections}); err == nil {
 					return placed
@@ -63,7 +63,7 @@ func (o *Object) readSections(r *reader) map[string]uint64 {
 }
 
 // findModuleFiles lists, by name, the modules that lie with a debug vmlinux: below
-// it, as in a build tree or Fedora's package, or where Debian's package has them.
+// it, as in a build tree, or where Debian's package has them.
 func (k *Kernel) findModuleFiles() map[string][]string {
 	files := map[string][]string{}
 	path, err := filepath.EvalSymlinks(k.file.Path())
@@ -78,7 +78,7 @@ func (k *Kernel) findModuleFiles() map[string][]string {
 	const maxEntries = 1 << 19
 	entries := 0
 	_ = filepath.WalkDir(root, func(path string, _ fs.DirEntry, _ error) error { // what cannot be read has no modules
-		if name, ok := strings.CutSuffix(strings.TrimSuffix(filepath.Base(path), ".debug"), ".ko"); ok {
+		if name, ok := strings.CutSuffix(filepath.Base(path), ".ko"); ok {
 			name = strings.ReplaceAll(name, "-", "_")
 			files[name] = append(files[name], path)
 		}

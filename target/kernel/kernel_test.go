@@ -203,6 +203,7 @@ func (s session) traps(t *testing.T) {
 }
 
 func (s session) modules(t *testing.T) {
+	traceable := strings.Fields(s.g.Run(`insmod /dummy.ko; tail -n 50 /sys/kernel/tracing/available_filter_functions | sed -n 's/ \[dummy\]//p'; rmmod dummy`))
 	// CPUs that run programs hide the kernel from the stub.
 	defer s.load("i=$((i+1))")()
 	k := dial(t, s.g, s.image)
@@ -218,18 +219,18 @@ func (s session) modules(t *testing.T) {
 	if len(changes) != 1 {
 		t.Fatalf("%d changes for one module", len(changes))
 	}
-	s.checkDummy(t, k, <-changes)
+	s.checkDummy(t, k, <-changes, traceable)
 	check(t, k.Close())
 
 	k = dial(t, s.g, s.image)
-	s.checkDummy(t, k, modules(t, k))
+	s.checkDummy(t, k, modules(t, k), traceable)
 	s.g.Run("rmmod dummy")
 	if list := modules(t, k); len(list) != 1 {
 		t.Errorf("%d modules after rmmod", len(list))
 	}
 }
 
-func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module) {
+func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module, want []string) {
 	if len(list) != 2 || list[1].Object.Name() != "dummy" {
 		t.Fatalf("the modules are %v", list)
 	}
@@ -240,8 +241,7 @@ func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module
 	for _, site := range sites {
 		got = append(got, o.Funcs()[target.FuncAt(o.Funcs(), site.Addr)].Name)
 	}
-	want := strings.Fields(s.g.Run(`sed -n 's/ \[dummy\]//p' /sys/kernel/tracing/available_filter_functions`))
-	if !slices.Equal(got, want) {
+	if len(got) == 0 || !slices.Equal(got, want) {
 		t.Errorf("the module's sites are in %v, want %v", got, want)
 	}
 	_, err = o.Guards()
