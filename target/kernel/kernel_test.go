@@ -203,9 +203,10 @@ func (s session) traps(t *testing.T) {
 }
 
 func (s session) modules(t *testing.T) {
-	traceable := strings.Fields(s.g.Run(`insmod /dummy.ko; tail -n 50 /sys/kernel/tracing/available_filter_functions | sed -n 's/ \[dummy\]//p'; rmmod dummy`))
+	traceable := strings.Fields(s.g.Run(`insmod /dummy.ko; tail -n 50 /sys/kernel/tracing/available_filter_functions | sed -n 's/ \[dummy\]//p'`))
+	btfSize := number(t, s.g, "(cat /sys/kernel/btf/dummy 2>/dev/null) | wc -c; rmmod dummy", 10)
 	// CPUs that run programs hide the kernel from the stub.
-	defer s.load("i=$((i+1))")()
+	stop := s.load("i=$((i+1))")
 	k := dial(t, s.g, s.image)
 	changes := make(chan []target.Module, 10)
 	k.Observe(&observer{modules: func(s target.Space) {
@@ -219,18 +220,19 @@ func (s session) modules(t *testing.T) {
 	if len(changes) != 1 {
 		t.Fatalf("%d changes for one module", len(changes))
 	}
-	s.checkDummy(t, k, <-changes, traceable)
+	s.checkDummy(t, k, <-changes, traceable, btfSize)
 	check(t, k.Close())
 
 	k = dial(t, s.g, s.image)
-	s.checkDummy(t, k, modules(t, k), traceable)
+	s.checkDummy(t, k, modules(t, k), traceable, btfSize)
+	stop()
 	s.g.Run("rmmod dummy")
 	if list := modules(t, k); len(list) != 1 {
 		t.Errorf("%d modules after rmmod", len(list))
 	}
 }
 
-func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module, want []string) {
+func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module, want []string, btfSize uint64) {
 	if len(list) != 2 || list[1].Object.Name() != "dummy" {
 		t.Fatalf("the modules are %v", list)
 	}
@@ -248,8 +250,8 @@ func (s session) checkDummy(t *testing.T, k *kernel.Kernel, list []target.Module
 	check(t, err)
 	types, err := o.BTF()
 	check(t, err)
-	if want := number(t, s.g, "(cat /sys/kernel/btf/dummy 2>/dev/null) | wc -c", 10); uint64(len(types)) != want {
-		t.Errorf("%d bytes of BTF, want %d", len(types), want)
+	if uint64(len(types)) != btfSize {
+		t.Errorf("%d bytes of BTF, want %d", len(types), btfSize)
 	}
 	check(t, k.Stop(func(s []target.Space) error {
 		reach := k.Backend().(arch.Prober).ABI().Jump.Reach
