@@ -98,3 +98,39 @@ func FuzzDWARF(f *testing.F) {
 		}
 	})
 }
+
+// FuzzInlined starts from a copy of "in" whose second entry only the line table has.
+func FuzzInlined(f *testing.F) {
+	le := binary.LittleEndian
+	sized := func(body []byte) []byte { return append(le.AppendUint32(nil, uint32(len(body))), body...) }
+	abbrev := []byte{
+		1, 0x11, 1, 0x10, 0x17, 0, 0, // unit: line table
+		2, 0x1d, 0, 0x03, 0x08, 0x11, 0x01, 0x12, 0x0b, 0x52, 0x0b, 0x3b, 0x0b, 0, 0, // copy: name, address, size, entry, line
+		0,
+	}
+	info := sized(append(le.AppendUint64([]byte("\x04\x00\x00\x00\x00\x00\x08"+"\x01\x00\x00\x00\x00"+"\x02in\x00"), testelf.Text), 4, 0, 1, 0))
+	header := sized([]byte("\x01\x01\x01\x00\x01\x04\x00\x01\x01" + "\x00" + "f.c\x00\x00\x00\x00" + "\x00"))
+	// Line 1 and then line 2, at the first byte and again at the third.
+	rows := append(le.AppendUint64([]byte{0, 9, 2}, testelf.Text), 1, 3, 1, 1, 2, 2, 3, 0x7f, 1, 3, 1, 1, 0, 1, 1)
+	lines := sized(slices.Concat([]byte{4, 0}, header, rows))
+	entries := func(info, abbrev, lines []byte) []*debuginfo.Instance {
+		program := testelf.Program()
+		program.Add(".debug_info", info)
+		program.Add(".debug_abbrev", abbrev)
+		program.Add(".debug_line", lines)
+		found, _ := must(debuginfo.Open(must(image.FromBytes(program.Bytes(), "input")), nil)).Functions("in")
+		return found
+	}
+	if found := entries(info, abbrev, lines); len(found) != 2 || found[1].Addr != testelf.Text+2 {
+		f.Fatalf("the seed has the entries %v", found)
+	}
+	f.Add(info, abbrev, lines)
+	f.Fuzz(func(t *testing.T, info, abbrev, lines []byte) {
+		testenv.CapMemory(t, 256<<20)
+		for _, i := range entries(info, abbrev, lines) {
+			if _ = i.Doubt(); i.Addr < i.Func.Start || i.Addr > i.Func.End {
+				t.Errorf("%v is outside its function", i)
+			}
+		}
+	})
+}

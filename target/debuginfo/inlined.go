@@ -24,12 +24,9 @@ type inlining struct {
 	partial  bool
 }
 
-type position struct{ line, column uint64 }
-
-// mark is a statement in a line table.
+// mark is a statement at the place where a function is declared.
 type mark struct {
-	pc, view uint64
-	file     string
+	statement
 	// repeated is set if the next statement is at the same place, as are all of a
 	// function that a macro defines.
 	repeated bool
@@ -120,45 +117,15 @@ func (d *dwarfSource) inlined(c *inlining, at place, host *target.Func) *Instanc
 
 // findMarks adds the unit's statements at each position that marks has.
 func (u *unit) findMarks(lines []byte, marks map[position][]mark) {
-	table := u.lineTable(lines)
-	var row, before dwarf.LineEntry
-	var view uint64
 	var last *mark
-	var lastAt position
-	for ; table != nil && table.Next(&row) == nil; before = row {
-		if view++; row.Address != before.Address || before.EndSequence {
-			view = 0
-		}
-		if !row.IsStmt || row.EndSequence || row.File == nil {
-			continue
-		}
-		at := position{uint64(row.Line), uint64(row.Column)}
-		if last != nil && at == lastAt && row.File.Name == last.file {
+	u.eachStatement(lines, func(row statement) {
+		if last != nil && row.position == last.position && row.file == last.file {
 			last.repeated = true
 		}
-		if list, wanted := marks[at]; wanted {
-			list = append(list, mark{pc: row.Address, view: view, file: row.File.Name})
-			marks[at], last, lastAt = list, &list[len(list)-1], at
-		} else {
-			last = nil
+		last = nil
+		if list, wanted := marks[row.position]; wanted {
+			list = append(list, mark{statement: row})
+			marks[row.position], last = list, &list[len(list)-1]
 		}
-	}
-}
-
-// lineTable returns nil if the unit has none that can be read.
-func (u *unit) lineTable(lines []byte) *dwarf.LineReader {
-	// Given all units, debug/dwarf would read the abbreviations of each.
-	data, err := dwarf.New(u.abbrevTable, nil, nil, u.info[u.start:u.end], lines, nil, nil, u.str)
-	if err != nil {
-		return nil
-	}
-	for name, section := range map[string][]byte{"addr": u.addr, "line_str": u.lineStr, "str_offsets": u.strOffsets, "rnglists": u.rangeLists} {
-		_ = data.AddSection(".debug_"+name, section) // it never fails
-	}
-	root, err := data.Reader().Next()
-	if root == nil || err != nil {
-		return nil
-	}
-	table, _ := data.LineReader(root)
-	return table
+	})
 }
