@@ -115,6 +115,16 @@ type ShortJumper interface {
 	AppendShortJump(dst []byte, at, to uint64) ([]byte, error)
 }
 
+// GoMover is a Prober whose copy of an instruction can fault in a Go program with
+// no tracer there. Go's runtime takes a fault outside its functions for a bad call,
+// and panics as if at the return address. So the copy runs with its original
+// address in that place.
+type GoMover interface {
+	// AppendMovedGo is AppendMoved for a Go function, of which before is the code
+	// up to in. It reports whether the copy has the address so arranged.
+	AppendMovedGo(dst []byte, at uint64, code []byte, in Insn, before []byte) ([]byte, bool, error)
+}
+
 // TableReader is a Prober that understands jump tables. Without it, every
 // patch in a function with an indirect jump stays within one instruction, and
 // every indirect jump may be a tail call.

@@ -34,11 +34,7 @@ func (Backend) AppendMoved(dst []byte, at uint64, code []byte, in arch.Insn) ([]
 	case in.Flow == arch.Call && in.Is(arch.Indirect):
 		a.indirectCall(f, code, in)
 	case in.Flow == arch.Call:
-		a.bytes(0x68) // push $imm32, which extends the sign
-		a.imm32(uint32(in.End()))
-		if in.End() != uint64(int32(in.End())) {
-			a.storeImm32(rsp.plus(4), uint32(in.End()>>32))
-		}
+		a.pushAddress(in.End())
 		a.jump(in.Target)
 	case in.Flow == arch.Jump && !in.Is(arch.Indirect):
 		a.directJump(&f, in.Target)
@@ -102,6 +98,14 @@ func (a *asm) copy(f *fields, code []byte, ref uint64) {
 			a.fail(errReach(a.pc(), ref))
 		}
 		le.PutUint32(a.code[start+int(f.modrmAt)+1:], d)
+	}
+}
+
+func (a *asm) pushAddress(addr uint64) {
+	a.bytes(0x68) // push $imm32, which extends the sign
+	a.imm32(uint32(addr))
+	if addr != uint64(int32(addr)) {
+		a.storeImm32(rsp.plus(4), uint32(addr>>32))
 	}
 }
 
