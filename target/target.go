@@ -193,6 +193,12 @@ type Breaker interface {
 	ClearTrap(addr uint64) error
 }
 
+// TrapWatcher is a Space that has work to do, at some cost, to keep traps from
+// the program's notice. Whoever writes traps says when there are any.
+type TrapWatcher interface {
+	WatchTraps(on bool) error
+}
+
 // Host is a Space whose threads are our own, and so can call Go directly.
 type Host interface {
 	// Upcall returns a function for [arch.OpCall] that runs a server in Go. Each

@@ -121,6 +121,9 @@ func (st *stub) original(pc uint64) (uint64, bool) {
 		if off == p.hooks || off == p.moved {
 			return st.bias + st.Start + uint64(p.from), true
 		}
+		if p.leavesCall(off) {
+			return st.bias + st.Start + uint64(p.from) + uint64(p.blocks), true
+		}
 	}
 	if last := st.points[len(st.points)-1]; off == last.end && last.flow == arch.Next {
 		return st.bias + st.End, true

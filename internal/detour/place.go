@@ -30,6 +30,9 @@ func (s *space) place() error {
 		}
 		l.stale = nil
 	}
+	if w, ok := s.Space.(target.TrapWatcher); ok {
+		return w.WatchTraps(slices.ContainsFunc(s.modules, func(l *loaded) bool { return l.traps > 0 && !l.unloaded }))
+	}
 	return nil
 }
 
@@ -214,6 +217,9 @@ func (l *loaded) install(stubs []*stub) ([]*stub, error) {
 		i += n
 	}
 	for _, st := range stubs {
+		if st.way >= byTrap {
+			l.traps++
+		}
 		if b := l.space.breaker; b != nil && st.way >= byTrap {
 			err = errors.Join(err, b.SetTrap(l.Bias+st.Start))
 			if st.post != 0 {
@@ -250,6 +256,9 @@ func (l *loaded) remove(stubs []*stub) error {
 		l.stubs[fn] = kept
 	}
 	for _, st := range stubs {
+		if st.way >= byTrap {
+			l.traps--
+		}
 		if s.breaker != nil && st.way >= byTrap {
 			err = errors.Join(err, s.breaker.ClearTrap(l.Bias+st.Start))
 		}
@@ -285,6 +294,7 @@ func (l *loaded) moveThreads(move func(pc uint64) uint64) error {
 		}
 		if to := move(regs[pc]); to != regs[pc] {
 			regs[pc] = to
+			l.space.noteInterrupted(to) // it may have a signal that we have heard of already
 			if err := ignoreGone(t.SetRegs(&regs)); err != nil {
 				return err
 			}

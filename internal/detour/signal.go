@@ -28,13 +28,20 @@ func (s *space) signal(t target.Thread, fault bool) error {
 			return err
 		}
 	}
-	if s.arenaAt(*pc) != nil {
-		s.interrupted[*pc] = true
-	}
+	s.noteInterrupted(*pc)
 	if *pc == was {
 		return nil
 	}
 	return t.SetRegs(&regs)
+}
+
+// noteInterrupted remembers that a signal frame may be made for a thread at pc.
+// If it is in a system call, the kernel has yet to decide on which side of that
+// instruction the frame will point.
+func (s *space) noteInterrupted(pc uint64) {
+	if call := uint64(len(s.engine.abi.System.Insn)); s.arenaAt(pc) != nil {
+		s.interrupted[pc-call], s.interrupted[pc], s.interrupted[pc+call] = true, true, true
+	}
 }
 
 // interruptRoutine sees to it that the signal handler can itself hit a hook.
@@ -61,9 +68,9 @@ func (s *space) interruptStub(st *stub, pc uint64, fault bool) (uint64, error) {
 			next = st.Start + uint64(st.points[i+1].from)
 		}
 		switch {
-		case fault && p.moved <= off && off < p.end:
+		case fault && !p.showsItself && p.moved <= off && off < p.end:
 			return st.bias + from, s.expose(st, from, next)
-		case p.blocks && off == p.end && st.post == 0:
+		case p.leavesCall(off) && st.post == 0:
 			return st.bias + next, nil
 		}
 	}

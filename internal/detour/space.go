@@ -41,6 +41,7 @@ type loaded struct {
 	space  *space
 	object *object
 	stubs  [][]*stub // by function; the lists are never changed, only replaced
+	traps  int       // how many of them a trap leads to
 	// stale lists the functions whose plan may differ from their stubs.
 	stale []int32
 	// unloaded is set between its unmapping and the loader's word of that.
@@ -78,7 +79,7 @@ func (e *Engine) addSpace(t target.Space) error {
 func (s *space) fork(t target.Space) {
 	child := s.engine.newSpace(t)
 	for _, l := range s.modules {
-		c := &loaded{Module: l.Module, space: child, object: l.object, stubs: slices.Clone(l.stubs), stale: slices.Clone(l.stale), unloaded: l.unloaded}
+		c := &loaded{Module: l.Module, space: child, object: l.object, stubs: slices.Clone(l.stubs), traps: l.traps, stale: slices.Clone(l.stale), unloaded: l.unloaded}
 		child.modules, l.object.instances = append(child.modules, c), append(l.object.instances, c)
 	}
 	for _, a := range s.arenas {

@@ -29,9 +29,14 @@ type point struct {
 	// from is its offset in the window.
 	from uint16
 	flow arch.Flow
-	// blocks is set for a system call.
-	blocks bool
+	// blocks, for a system call, is its length. The copy may have more after it.
+	blocks uint8
+	// showsItself is set if Go's runtime understands a fault of the copy.
+	showsItself bool
 }
+
+// leavesCall reports whether off is just after the copy of a system call.
+func (p point) leavesCall(off uint32) bool { return p.blocks != 0 && off == p.moved+uint32(p.blocks) }
 
 // postTrap returns the address of the trap for post handlers, or zero.
 func (st *stub) postTrap() uint64 {
@@ -171,7 +176,10 @@ func (w *stubWriter) write(st *stub, at uint64) (err error) {
 }
 
 func (w *stubWriter) writeInsn(st *stub, hooks []*Hook, text []byte, in arch.Insn) (err error) {
-	p := point{hooks: w.offset(), from: uint16(in.Addr - w.Bias - st.Start), flow: in.Flow, blocks: in.Is(arch.SystemCall)}
+	p := point{hooks: w.offset(), from: uint16(in.Addr - w.Bias - st.Start), flow: in.Flow}
+	if in.Is(arch.SystemCall) {
+		p.blocks = in.Len
+	}
 	skip, post := -1, false
 	for _, h := range hooks {
 		post = post || h.hasPost()
@@ -196,7 +204,14 @@ func (w *stubWriter) writeInsn(st *stub, hooks []*Hook, text []byte, in arch.Ins
 		}
 	}
 	p.moved = w.offset()
-	if w.code, err = w.engine.prober.AppendMoved(w.code, w.here(), text, in); err != nil {
+	if mover, ok := w.engine.prober.(arch.GoMover); ok && w.env.NoRedZone {
+		start := w.object.funcs[st.fn].Start
+		before := w.object.scan.Bytes(start)[:in.Addr-w.Bias-start]
+		w.code, p.showsItself, err = mover.AppendMovedGo(w.code, w.here(), text, in, before)
+	} else {
+		w.code, err = w.engine.prober.AppendMoved(w.code, w.here(), text, in)
+	}
+	if err != nil {
 		return err
 	}
 	p.end = w.offset()
