@@ -20,8 +20,9 @@ type TOCRedirector interface {
 	// AppendUnwindInfo adds an .eh_frame section, which works at any address
 	// and lets exceptions pass the return stubs that are or will be in stubs.
 	// Unwinders look up the byte before a return address, so that must be in
-	// stubs too.
-	AppendUnwindInfo(dst []byte, stubs Range) []byte
+	// stubs too. The section is for libgcc. After it come the same rules for
+	// LLVM's libunwind, and llvm is the offset of their FDE in what was added.
+	AppendUnwindInfo(dst []byte, stubs Range) (_ []byte, llvm uint64)
 
 	// AppendPointee adds what a function pointer must point to, at a multiple
 	// of 8, for a call through it to arrive at a local entry with the given TOC.

@@ -49,6 +49,19 @@ func TestRedirectAcrossTOCs(t *testing.T) {
 			redirectCase{name: "from Power10", program: "-mcpu=power10"},
 		))
 	})
+	t.Run("LLVM", func(t *testing.T) {
+		cache, _ := os.UserCacheDir()
+		dir := filepath.Join(cache, "ktext-libunwind")
+		library := filepath.Join(dir, "libunwind.so.1")
+		if _, err := os.Stat(library); err != nil {
+			testenv.Missing(t, "LLVM's libunwind for ppc64le", "run .ci/install")
+		}
+		link := " -DLLVM -Wl,--no-as-needed,-rpath," + dir + " " + library
+		checkRedirects(t, testenv.PPC64LE, ppc64.ELFv2, []redirectCase{
+			{name: "linked", program: link},
+			{name: "loaded late", program: cases[4].program + link, dlopen: true},
+		})
+	})
 }
 
 func checkRedirects(t *testing.T, c testenv.Toolchain, b *ppc64.Backend, cases []redirectCase) {

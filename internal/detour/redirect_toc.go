@@ -17,6 +17,7 @@ type redirects struct {
 	// It is never freed: no search could prove that no saved context leads there.
 	area  arch.Range
 	next  uint64
+	llvm  uint64 // the rules for LLVM's libunwind
 	stubs map[callers]uint64
 
 	// unwinders has every loaded module, and how far it is with those rules.
@@ -56,7 +57,7 @@ const (
 )
 
 func (r *redirects) inherit(parent *redirects) {
-	r.area, r.next = parent.area, parent.next
+	r.area, r.next, r.llvm = parent.area, parent.next, parent.llvm
 	r.stubs, r.unwinders = maps.Clone(parent.stubs), maps.Clone(parent.unwinders)
 }
 
@@ -78,8 +79,9 @@ func (l *loaded) returnStub(b arch.TOCRedirector) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		r.area, r.next = region.Range, region.Start
-		if err := add(b.AppendUnwindInfo(nil, r.area)); err != nil {
+		rules, llvm := b.AppendUnwindInfo(nil, region.Range)
+		r.area, r.next, r.llvm = region.Range, region.Start, region.Start+llvm
+		if err := add(rules); err != nil {
 			return 0, errors.Join(err, s.Free(region))
 		}
 		r.stubs = map[callers]uint64{}
@@ -115,7 +117,7 @@ func (s *space) reviewUnwinders() {
 	s.engine.note(s.tellUnwinders())
 }
 
-// tellUnwinders gives each copy of libgcc the rules for the return stubs.
+// tellUnwinders gives each unwinder the rules for the return stubs.
 func (s *space) tellUnwinders() error {
 	if s.redirects.stubs == nil {
 		return nil
@@ -151,14 +153,17 @@ func (l *loaded) function(name string) (uint64, bool) {
 // call malloc on a thread that may be inside it.
 func (l *loaded) tellUnwinder() error {
 	s := l.space
-	if register, ok := l.function("__register_frame_info"); ok {
-		record, err := s.Alloc(target.Request{Use: target.Plain, Size: unwinderRecord})
-		if err == nil {
+	var err error
+	if add, ok := l.function("__unw_add_dynamic_fde"); ok {
+		_, err = s.Call(arch.Callee{Addr: l.Bias + add, TOC: l.TOC}, s.redirects.llvm)
+	} else if register, ok := l.function("__register_frame_info"); ok {
+		var record target.Region
+		if record, err = s.Alloc(target.Request{Use: target.Plain, Size: unwinderRecord}); err == nil {
 			_, err = s.Call(arch.Callee{Addr: l.Bias + register, TOC: l.TOC}, s.redirects.area.Start, record.Start)
 		}
-		if err != nil {
-			return fmt.Errorf("let the exceptions of %s pass redirects: %w", l.Object.Name(), err)
-		}
+	}
+	if err != nil {
+		return fmt.Errorf("let the exceptions of %s pass redirects: %w", l.Object.Name(), err)
 	}
 	s.redirects.unwinders[instance{l.Object, l.Bias}] = told
 	return nil
@@ -168,7 +173,10 @@ func (l *loaded) tellUnwinder() error {
 func (l *loaded) watchUnwinder() error {
 	e, key := l.space.engine, instance{l.Object, l.Bias}
 	l.space.redirects.unwinders[key] = watched
-	find, ok := l.function("_Unwind_Find_FDE")
+	find, ok := l.function("unw_init_local")
+	if !ok {
+		find, ok = l.function("_Unwind_Find_FDE")
+	}
 	fn := target.FuncAt(l.Object.Funcs(), find)
 	if !ok || fn < 0 {
 		return nil

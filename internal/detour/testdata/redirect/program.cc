@@ -139,7 +139,9 @@ int main() {
 	CHECK(caught(guarded, 1), 7007);
 	CHECK(destroyed, 7);
 	CHECK(hoisted(library_calls, 4), 6 + 4 * 2007);
+#ifndef LLVM // backtrace uses libgcc, which cannot work beside another unwinder
 	CHECK(traced(), 1007);
+#endif
 
 	// Not both: qemu-user cannot stop a program that has had threads.
 	if (getenv("THREADS"))
