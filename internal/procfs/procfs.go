@@ -41,6 +41,14 @@ func (s Status) Number(name string) (n int) {
 	return n
 }
 
+// Signals returns a line that is a set of signals, with the first in bit 0.
+func (s Status) Signals(name string) (set uint64) {
+	if words := s.Field(name); len(words) > 0 {
+		set, _ = strconv.ParseUint(words[0], 16, 64)
+	}
+	return set
+}
+
 // IsZombie reports whether the thread has ended.
 func (s Status) IsZombie() bool {
 	state := s.Field("State")
@@ -58,6 +66,21 @@ func Tasks(pid int) []int {
 		tids[i], _ = strconv.Atoi(entry.Name())
 	}
 	return tids
+}
+
+// Call is a system call that a thread is in.
+type Call struct {
+	Number uint64
+	Args   [6]uint64
+	SP, PC uint64
+}
+
+// ReadCall returns the call in which a thread is blocked or stopped, if any.
+func ReadCall(tid int) (c Call, ok bool) {
+	text, _ := os.ReadFile(Path(tid, "syscall"))
+	a := &c.Args
+	_, err := fmt.Sscan(string(text), &c.Number, &a[0], &a[1], &a[2], &a[3], &a[4], &a[5], &c.SP, &c.PC)
+	return c, err == nil
 }
 
 // MemoryError explains the outcome of reading or writing p in /proc/PID/mem.

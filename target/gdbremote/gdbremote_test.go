@@ -377,3 +377,18 @@ func TestPeerThatIsNoStub(t *testing.T) {
 		l.Close()
 	}
 }
+
+func TestCPUThatCannotRunJumpProbes(t *testing.T) {
+	path := testenv.AMD64.Build(t, "subject", "-O1", "-pthread", "../process/testdata/subject.c")
+	for _, cpu := range []string{"max,-sse4.2", "max,-fsgsbase"} {
+		t.Setenv("QEMU_CPU", cpu)
+		g := emulate(t, testenv.AMD64, path, "calls", "3")
+		sure(g.dial(path))
+		g.stop(func(s target.Space) {
+			if _, err := s.Alloc(target.Request{Use: target.Shared, Size: 1}); !errors.Is(err, errors.ErrUnsupported) {
+				t.Errorf("with %s: got %v, want a refusal", cpu, err)
+			}
+		})
+		g.succeed()
+	}
+}

@@ -14,9 +14,10 @@ import (
 // A sample in the scratch memory is the counter, a timespec and the counter.
 const samples, sampleSize = 16, 32
 
-// pointerProgram and clockProgram tell what the stub has no request for.
+// pointerProgram and clockProgram tell what the stub has no request for. The
+// first also tries the operations for which a CPU may lack the instructions.
 func pointerProgram(abi *arch.ABI) arch.Program {
-	return arch.Program{{Code: arch.OpThread}, {Code: arch.OpSet, Reg: abi.Result}, {Code: arch.OpReturn}}
+	return arch.Program{{Code: arch.OpThread}, {Code: arch.OpHash, A: 1}, {Code: arch.OpIfBelow, B: 1}, {Code: arch.OpLabel}, {Code: arch.OpSet, Reg: abi.Result}, {Code: arch.OpReturn}}
 }
 
 func clockProgram(clockGettime, scratch uint64) arch.Program {
@@ -68,6 +69,14 @@ func (t *thread) runRoutine(routine arch.Range) (arch.Regs, error) {
 func (t *thread) Pointer() (uint64, error) {
 	regs, err := t.runRoutine(t.p.space.pointerRoutine)
 	return regs[t.p.abi.Result], err
+}
+
+// checkCPU fails if the emulated CPU cannot run the code of jump probes.
+func (t *thread) checkCPU() error {
+	if _, err := t.Pointer(); err != nil {
+		return fmt.Errorf("the emulated CPU cannot run jump probes (%w); start the emulator with -cpu max: %w", err, errors.ErrUnsupported)
+	}
+	return nil
 }
 
 // sample returns the tightest of the samples that the clock routine takes.

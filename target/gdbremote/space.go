@@ -39,6 +39,7 @@ type space struct {
 	code, scratch                target.Region
 	pointerRoutine, clockRoutine arch.Range
 	syscall, theirs              uint64 // a system call instruction, and one in the program's own text
+	cpuErr                       error  // why the code that shares memory cannot run
 }
 
 var _ target.Breaker = (*space)(nil)
@@ -201,6 +202,9 @@ var errRemote = fmt.Errorf("memory can only be shared with an emulator that runs
 func (s *space) Alloc(r target.Request) (target.Region, error) {
 	if r.Use == target.Shared && s.p.local == nil {
 		return target.Region{}, errRemote
+	}
+	if r.Use == target.Shared && s.cpuErr != nil {
+		return target.Region{}, s.cpuErr
 	}
 	region, err := s.lender().Alloc(r)
 	switch {

@@ -37,6 +37,7 @@ func (p *Program) start(main *image.File) (err error) {
 	if err := s.settle(auxv[inject.AtBase]); err != nil {
 		return err
 	}
+	s.cpuErr = p.thread.checkCPU()
 	first, clockErr := p.sample()
 	if base := auxv[inject.AtBase]; base != 0 {
 		if s.loader, err = s.library(base, base); err != nil {

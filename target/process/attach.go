@@ -66,7 +66,7 @@ func (p *tracer) attach(pid int) error {
 		// Only now is it certain which space the threads are in.
 		_ = s.mem.Close()
 		s.mem, s.memErr = os.OpenFile(s.path("mem"), os.O_RDWR, 0)
-		err = s.memErr
+		err = errors.Join(s.memErr, s.threads[0].checkShadowStack(false))
 	}
 	if err != nil && s.killed() {
 		return fmt.Errorf("process %d has ended: %w", p.pid, target.ErrGone)
@@ -142,11 +142,12 @@ func (p *tracer) seizeNew(s *space, tids []int) (found bool, err error) {
 			}
 			return found, fmt.Errorf("cannot trace process %d: %w; %s", p.pid, errno, ptraceAdvice())
 		}
-		if ptrace(unix.PTRACE_INTERRUPT, tid, 0, 0) != nil {
+		t := p.newThread(tid, p.pid, s)
+		t.setRunning(true)
+		if !t.interrupt() {
 			return found, errOvertaken // it now has the leader's ID
 		}
 		found = true
-		p.newThread(tid, p.pid, s).setRunning(true)
 	}
 	return found, nil
 }

@@ -22,7 +22,10 @@ import (
 
 // borrow returns a stopped thread to run something. It prefers one that loses
 // nothing by that: with no signal to put back, and not in a system call.
-func (s *space) borrow() (*thread, error) {
+func (s *space) borrow() (*thread, error) { return s.borrowOf(func(*thread) bool { return true }) }
+
+// borrowOf is borrow among some of the threads.
+func (s *space) borrowOf(fit func(*thread) bool) (*thread, error) {
 	cost := func(t *thread) int {
 		switch {
 		case t.signal != 0:
@@ -32,7 +35,7 @@ func (s *space) borrow() (*thread, error) {
 		}
 		return 0
 	}
-	idle := slices.DeleteFunc(slices.Clone(s.threads), func(t *thread) bool { return t.running || t.lent || t.vforked != nil })
+	idle := slices.DeleteFunc(slices.Clone(s.threads), func(t *thread) bool { return t.running || t.lent || t.vforked != nil || !fit(t) })
 	switch {
 	case len(s.threads) == 0:
 		return nil, target.ErrGone

@@ -5,7 +5,6 @@ package process
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -126,6 +125,9 @@ func (p *tracer) note(st status) {
 	case t == nil:
 		p.early[st.tid] = st
 		return
+	case st.signal == syscallStop && t.sigtrap.action != nil && !t.lent:
+		t.passSyscall()
+		return
 	}
 	t.noteStop(st)
 	switch st.event {
@@ -197,6 +199,7 @@ func (p *tracer) noteChild(t *thread, event int) {
 		})
 	}
 	child := p.newThread(tid, tgid, s)
+	t.passOnSigtrap(child, flags)
 	child.noteStop(st)
 	if event == unix.PTRACE_EVENT_VFORK {
 		// In the kernel it would wait for the child where it cannot be
@@ -214,21 +217,19 @@ func (p *tracer) noteChild(t *thread, event int) {
 
 // cloneFlags returns the flags of the call with which t has made a child.
 func (t *thread) cloneFlags(event int) uint64 {
-	var number, arg uint64
-	text, _ := os.ReadFile(procfs.Path(t.tid, "syscall"))
-	if _, err := fmt.Sscan(string(text), &number, &arg); err == nil {
-		switch number {
+	if call, ok := procfs.ReadCall(t.tid); ok {
+		switch call.Number {
 		case unix.SYS_CLONE:
-			return arg
+			return call.Args[0]
 		case unix.SYS_CLONE3:
-			if flags, err := inject.Word(t.p.backend, t.space, arg); err == nil {
+			if flags, err := inject.Word(t.p.backend, t.space, call.Args[0]); err == nil {
 				return flags
 			}
 		}
 	}
 	switch event {
 	case unix.PTRACE_EVENT_CLONE:
-		return unix.CLONE_VM | unix.CLONE_THREAD
+		return unix.CLONE_VM | unix.CLONE_THREAD | unix.CLONE_SIGHAND
 	case unix.PTRACE_EVENT_VFORK:
 		return unix.CLONE_VM
 	}

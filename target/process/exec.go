@@ -22,7 +22,7 @@ func (t *thread) load() error {
 		return target.ErrGone
 	}
 	exe := t.space.path("exe")
-	err := errors.Join(t.p.checkProgram(exe, exe), t.space.memErr)
+	err := errors.Join(t.p.checkProgram(exe, exe), t.space.memErr, t.checkShadowStack(true))
 	if err == nil && gainsPrivilege(exe) && procfs.ReadStatus(t.tid).Number("NoNewPrivs") == 0 {
 		err = errors.Join(unix.EPERM, t.repeatExec())
 	}

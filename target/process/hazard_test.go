@@ -212,3 +212,31 @@ func TestLoaderWithoutAHookIsRunToTheEntry(t *testing.T) {
 		t.Errorf("%d hits", o.hits)
 	}
 }
+
+// No machine that runs these tests need have shadow stacks, so one is made to claim them.
+func TestProgramThatWillHaveAShadowStackIsLeftAlone(t *testing.T) {
+	defer func(path string) { *process.CPUInfo = path }(*process.CPUInfo)
+	*process.CPUInfo = filepath.Join(t.TempDir(), "cpuinfo")
+	for _, c := range []struct {
+		flags, tunables string
+		refused         bool
+	}{
+		{"user_shstk", "glibc.cpu.hwcaps=SHSTK", true},
+		{"user_shstk", "glibc.malloc.check=0:glibc.cpu.hwcaps=-AVX2,SHSTK", true},
+		{"gcs", "glibc.cpu.aarch64_gcs=1", true},
+		{"gcs", "glibc.cpu.aarch64_gcs=0", false},
+		{"user_shstk", "glibc.cpu.hwcaps=-SHSTK", false},
+	} {
+		must(t, os.WriteFile(*process.CPUInfo, []byte("flags\t: fp "+c.flags+"\n"), 0o644))
+		cmd := exec.Command(subject(t, "subject"), "calls", "1")
+		cmd.Env = append(os.Environ(), "GLIBC_TUNABLES="+c.tunables)
+		p, err := process.Launch(cmd)
+		if err == nil {
+			must(t, p.Close())
+			get(p.Wait())
+		}
+		if c.refused != (errors.Is(err, errors.ErrUnsupported) && strings.Contains(err.Error(), "shadow stack")) {
+			t.Errorf("with %s: %v", c.tunables, err)
+		}
+	}
+}

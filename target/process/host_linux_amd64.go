@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,16 +44,19 @@ func (r *rawRegs) setErrno(errno unix.Errno) { r[rawRAX] = -uint64(errno) }
 func (r *rawRegs) forgetSyscall()            { r[rawOrigRAX] = ^uint64(0) }
 func (t *thread) leaveSyscall()              {}
 
-// checkThreadPointer fails unless programs may use rdfsbase.
-func checkThreadPointer() error {
+// checkCPU fails unless programs may use crc32 and rdfsbase.
+func checkCPU() error {
 	const atHWCap2, fsgsbase = 26, 1 << 1
 	auxv, _ := unix.Auxv()
-	if slices.ContainsFunc(auxv, func(a [2]uintptr) bool { return a[0] == atHWCap2 && a[1]&fsgsbase != 0 }) {
+	if cpu.X86.HasSSE42 && slices.ContainsFunc(auxv, func(a [2]uintptr) bool { return a[0] == atHWCap2 && a[1]&fsgsbase != 0 }) {
 		return nil
 	}
-	return fmt.Errorf("code that runs in the target needs FSGSBASE: Linux 5.9 or later, "+
-		"on a CPU that has it, without nofsgsbase: %w", errors.ErrUnsupported)
+	return fmt.Errorf("code that runs in the target needs SSE4.2 and FSGSBASE: Linux 5.9 or later, "+
+		"on a CPU that has them, without nofsgsbase: %w", errors.ErrUnsupported)
 }
+
+// swapContext is a call that sets the signal mask, on ppc64 only.
+const swapContext = 1 << 63
 
 var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_SEMOP}
 

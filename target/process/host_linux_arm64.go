@@ -22,7 +22,6 @@ func (t *thread) pointer() (uint64, error) {
 
 // The kernel has put a thread back on an interrupted call before it stops.
 func (*rawRegs) syscall() (number uint64, errno unix.Errno, ok bool) { return 0, 0, false }
-func (*rawRegs) setErrno(unix.Errno)                                 {}
 func (*rawRegs) forgetSyscall()                                      {}
 
 // leaveSyscall keeps the kernel from taking a restored x0 for our call's result.
@@ -30,7 +29,10 @@ func (t *thread) leaveSyscall() {
 	_, _ = regset(unix.PTRACE_SETREGSET, t.tid, unix.NT_ARM_SYSTEM_CALL, []int32{-1}) // fails only if it has died
 }
 
-func checkThreadPointer() error { return nil }
+func checkCPU() error { return nil }
+
+// swapContext is a call that sets the signal mask, on ppc64 only.
+const swapContext = 1 << 63
 
 var hostUnrestarted []uint64
 
@@ -44,13 +46,12 @@ func (t *thread) keepRestart(mask uint64) error {
 	if err := t.fetch(); err != nil || !t.restarts() {
 		return err
 	}
-	const x8 = 8
 	saved := t.raw
 	return t.masked(mask, 0, func() error {
 		if err := cmp.Or(t.toSyscallStop(), t.fetch()); err != nil {
 			return err
 		}
-		saved[x8] = t.raw[x8]
+		saved[rawX8] = t.raw[rawX8]
 		t.leaveSyscall()
 		return cmp.Or(t.toSyscallStop(), t.store(saved))
 	})

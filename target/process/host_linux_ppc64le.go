@@ -48,7 +48,10 @@ func (r *rawRegs) setErrno(errno unix.Errno) {
 func (r *rawRegs) forgetSyscall() { r[rawTrap] = 0 }
 func (t *thread) leaveSyscall()   {}
 
-func checkThreadPointer() error { return nil }
+func checkCPU() error { return nil }
+
+// swapContext is a call that sets the signal mask.
+const swapContext = unix.SYS_SWAPCONTEXT
 
 var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_RECV, unix.SYS_SEND}
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ktext/ktext/internal/inject"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/process"
@@ -217,17 +218,48 @@ func TestJobControl(t *testing.T) {
 }
 
 func TestSystemCallsRestart(t *testing.T) {
-	withEpoll := "1"
-	if runtime.GOARCH == "arm64" {
-		withEpoll = "0" // its kernel has lost the call by the time we see the thread
-	}
-	r := start(t, subject(t, "subject"), "block", withEpoll).expect("ready")
+	r := start(t, subject(t, "subject"), "block").expect("ready")
 	for range 10 {
 		eventually(t, "all threads sleep", func() bool { return strings.Trim(states(r.cmd.Process.Pid), "S") == "" })
 		r.attach().stop(func(s target.Space) { get(s.Alloc(target.Request{Size: 1})) })
 		must(t, r.Close())
 	}
 	r.finishUntraced()
+}
+
+// Only a signal that has a handler makes epoll_wait fail, and each one does, also
+// if it comes while the thread is stopped.
+func TestOnlyHandlersInterruptCalls(t *testing.T) {
+	r := start(t, subject(t, "subject"), "interrupted").expect("ready")
+	asleep := func() { eventually(t, "it sleeps", func() bool { return states(r.cmd.Process.Pid) == "S" }) }
+	asleep()
+	r.attach()
+	for _, watched := range []bool{false, true} {
+		for _, during := range []func(target.Space){
+			func(target.Space) {},
+			func(s target.Space) { get(s.Alloc(target.Request{Size: 1})) },
+		} {
+			asleep()
+			r.stop(func(s target.Space) {
+				sure(s.(target.TrapWatcher).WatchTraps(watched))
+				during(s)
+			})
+			asleep()
+			r.signal(syscall.SIGCHLD)
+			eventually(t, "it has been ignored", func() bool { return procfs.ReadStatus(r.PID()).Signals("ShdPnd") == 0 })
+			asleep()
+			r.stop(func(s target.Space) {
+				r.signal(syscall.SIGUSR1)
+				during(s)
+			})
+			r.expect("interrupted")
+			asleep()
+			r.signal(syscall.SIGUSR1)
+			r.expect("interrupted")
+		}
+	}
+	r.in.Close()
+	r.finish()
 }
 
 func TestSleepEndsHoweverOftenItsThreadIsBorrowed(t *testing.T) {

@@ -4,7 +4,6 @@ package process
 
 import (
 	"bytes"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,17 +25,6 @@ var unrestarted = append([]uint64{
 	unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_CONNECT, unix.SYS_READ, unix.SYS_READV, unix.SYS_WRITE, unix.SYS_WRITEV,
 	unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG,
 }, hostUnrestarted...)
-
-// undoInterruption makes such a call restart, and reports whether there was
-// one. If a signal's handler runs first, it still fails, as it would untraced.
-func (r *rawRegs) undoInterruption() bool {
-	number, errno, ok := r.syscall()
-	if !ok || errno != unix.EINTR || !slices.Contains(unrestarted, number) {
-		return false
-	}
-	r.setErrno(restartNoHand)
-	return true
-}
 
 // rewindsOnResume reports whether the kernel will put the thread back on the
 // system call instruction before its program counter.

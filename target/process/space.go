@@ -28,6 +28,8 @@ type space struct {
 	mem    *os.File
 	memErr error
 	known  bool // the observer may be told of it
+	// hasTraps has its threads watched; see sigtrap.go.
+	hasTraps bool
 
 	auxv    inject.Auxv
 	loaded  map[inject.Mapping]opened
@@ -43,7 +45,7 @@ func (p *tracer) newSpace(tid int) *space {
 }
 
 func (s *space) inherit(parent *space) {
-	s.auxv, s.loaded, s.hook = parent.auxv, parent.loaded, parent.hook
+	s.auxv, s.loaded, s.hook, s.hasTraps = parent.auxv, parent.loaded, parent.hook, parent.hasTraps
 }
 
 func (s *space) add(t *thread) {
@@ -151,7 +153,7 @@ func (s *space) Parked(visit func(addr uint64)) bool {
 
 func (s *space) Alloc(r target.Request) (target.Region, error) {
 	if r.Use == target.Shared {
-		if err := checkThreadPointer(); err != nil {
+		if err := checkCPU(); err != nil {
 			return target.Region{}, err
 		}
 	}

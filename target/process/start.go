@@ -4,6 +4,7 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -118,7 +119,7 @@ func (p *tracer) adopt() error {
 		t.signal, t.unheard = 0, false
 		return err
 	})
-	if err == nil {
+	if err = cmp.Or(err, t.checkShadowStack(true)); err == nil {
 		err = t.runToStart()
 	}
 	if err == nil {

@@ -29,6 +29,10 @@ type thread struct {
 	lent    bool // it runs for us, and not for the program
 	gone    bool
 
+	interrupted bool // it has been asked to stop, and has not
+	sigtrap     sigtrap
+	restarter
+
 	// Why it is stopped:
 	last    status
 	paused  bool        // job control has stopped its process
@@ -146,7 +150,10 @@ func (t *thread) list() {
 func (t *thread) noteStop(st status) {
 	t.setRunning(false)
 	t.list()
-	t.last, t.checked = st, false
+	t.last, t.checked, t.interrupted = st, false, false
+	if t.sigtrap.action != nil {
+		defer t.reviewSigtrap()
+	}
 	switch {
 	case st.event == unix.PTRACE_EVENT_STOP:
 		t.paused = st.signal != unix.SIGTRAP
@@ -156,9 +163,18 @@ func (t *thread) noteStop(st status) {
 	default:
 		return
 	}
-	if !t.lent && t.fetch() == nil && t.raw.undoInterruption() {
+	if !t.lent && t.fetch() == nil && t.undoInterruption() {
 		_ = t.store(t.raw) // fails only if it has died
 	}
+}
+
+// interrupt asks t to stop. If it has died, collect hears of that.
+func (t *thread) interrupt() (alive bool) {
+	if t.running {
+		t.beforeInterrupt()
+	}
+	t.interrupted = true
+	return ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0) == nil
 }
 
 // proceed makes a request that lets t run, with the signal that it is to get.
@@ -172,14 +188,20 @@ func (t *thread) proceed(request int) {
 
 // resume gives the thread back to the program.
 func (t *thread) resume() {
+	if t.repayTrap(); !t.space.hasTraps {
+		t.sigtrap = sigtrap{}
+	}
 	switch {
+	case !t.paused && t.sigtrap.action != nil:
+		t.resumeWatched()
 	case !t.paused:
 		t.proceed(unix.PTRACE_CONT)
 	case t.last.event == unix.PTRACE_EVENT_STOP:
 		t.proceed(unix.PTRACE_LISTEN)
 	default:
 		// Only the report of an interrupt says whether it is still paused.
-		_ = ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0)
+		t.sigtrap.stale = true
+		t.interrupt()
 		t.proceed(unix.PTRACE_CONT)
 	}
 }
@@ -188,6 +210,7 @@ func (t *thread) resume() {
 // has reported that.
 func (t *thread) detach() {
 	t.unpeek()
+	t.repayTrap()
 	if ptrace(unix.PTRACE_DETACH, t.tid, 0, uintptr(t.signal)) == nil {
 		t.p.forget(t)
 	}
@@ -218,6 +241,9 @@ func (t *thread) deliver() {
 		}
 		t.signal, t.info = unix.SIGTRAP, info
 	}
+	if t.signal == unix.SIGTRAP && t.info.isFault() {
+		t.keepTrap()
+	}
 	t.p.observer.Signal(t, t.info.isFault())
 }
 
@@ -247,6 +273,9 @@ func (t *thread) takeBackTrap() bool {
 
 // faultPending reports whether an interrupt overtook a signal that t raised.
 func (t *thread) faultPending() bool {
+	if _, ok := t.unblocked(); ok {
+		return true
+	}
 	var queue [8]siginfo
 	for from := uint64(0); ; from += uint64(len(queue)) {
 		n := peekSignals(t.tid, from, queue[:])

@@ -60,6 +60,7 @@ type tracer struct {
 	reports    uint64         // how many times listen has been called
 	calmUntil  uint64         // the report before which it does not poll
 	eager      bool           // the last signal was a trap of ours, so the next may come soon
+	unmended   bool           // a trap has reset the action of SIGTRAP in some process
 	closed     bool
 	files      map[fileID]*image.File
 }
@@ -167,7 +168,7 @@ func (p *tracer) halt() {
 	if p.running > 0 {
 		for _, t := range p.threads {
 			if t.running {
-				_ = ptrace(unix.PTRACE_INTERRUPT, t.tid, 0, 0) // if it has died, collect hears of that
+				t.interrupt()
 			}
 		}
 	}
@@ -199,6 +200,10 @@ func (p *tracer) release() {
 		t := p.stopped[last]
 		if !t.gone && t.unheard {
 			t.deliver()
+			continue
+		}
+		if p.unmended {
+			p.mendActions()
 			continue
 		}
 		p.stopped, t.listed = p.stopped[:last], false
@@ -256,6 +261,7 @@ func (p *tracer) detach() {
 			}
 		}
 	}
+	p.mendActions()
 	for _, t := range p.threads {
 		if !t.gone {
 			t.detach()

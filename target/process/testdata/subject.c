@@ -184,10 +184,17 @@ int main(int argc, char **argv) {
 		calls((void *)1);
 	} else if (mode("block")) {
 		check(!pthread_create(&t[0], 0, by_poll, 0));
-		if (n) check(!pthread_create(&t[1], 0, by_epoll, 0));
+		check(!pthread_create(&t[1], 0, by_epoll, 0));
 		say("ready\n");
 		await_input();
-		each(i, 1 + n) pthread_join(t[i], 0);
+		each(i, 2) pthread_join(t[i], 0);
+	} else if (mode("interrupted")) {
+		struct epoll_event in = {EPOLLIN};
+		int fd = epoll_create1(0);
+		check(!epoll_ctl(fd, EPOLL_CTL_ADD, 0, &in));
+		signal(SIGUSR1, count);
+		for (say("ready\n"); epoll_wait(fd, &in, 1, -1) != 1; say("interrupted\n"))
+			check(errno == EINTR && handled == ++n);
 	} else if (mode("sleep")) {
 		say("ready\n");
 		check(!nanosleep(&(struct timespec){0, 300000000}, 0));
