@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	sources = "main.c place.c hook.c returns.c process.c $ISA.S -pthread"
+	sources = "main.c place.c hook.c sigtrap.c returns.c process.c $ISA.S -pthread"
 	dynamic = " load.c work.c -Wl,-rpath,$ORIGIN"
 )
 

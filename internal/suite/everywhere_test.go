@@ -34,6 +34,13 @@ func (s style) probe(module string, addr uint64, seen *atomic.Uint64) *kprobes.P
 	return p
 }
 
+func (s style) probes(module string, insns []arch.Insn) (points []kprobes.Point) {
+	for _, in := range insns {
+		points = append(points, s.probe(module, in.Addr, new(atomic.Uint64)))
+	}
+	return points
+}
+
 // instructions lists those of the chosen functions that may have a probe.
 func (r *run) instructions(m target.Module, chosen func(name string) bool) (list []arch.Insn) {
 	text := flow.New(m.Object, r.Backend().(arch.Prober)).Scan()
@@ -73,10 +80,7 @@ func TestEveryInstructionOfTheHardCases(t *testing.T) {
 					r := m.launch(t, program, cases)
 					main := r.module(program)
 					insns := r.instructions(main, isProbed)
-					var points []kprobes.Point
-					for _, in := range insns {
-						points = append(points, style.probe(program, in.Addr, new(atomic.Uint64)))
-					}
+					points := style.probes(program, insns)
 					s := r.session(points...)
 					r.finish()
 					r.checkClean(s)
@@ -96,6 +100,39 @@ func TestEveryInstructionOfTheHardCases(t *testing.T) {
 				})
 			}
 		}
+	})
+}
+
+// No CPU here checks endbr64, and libgcc looks for ld r2 only in some frames, so
+// this looks at the bytes.
+func TestLandingPadsAndTOCRestoresStayInPlace(t *testing.T) {
+	each(t, func(t *testing.T, m machine) {
+		r := m.launch(t, "hard", "plain")
+		main, s := r.module("hard"), r.session()
+		text := flow.New(main.Object, r.Backend().(arch.Prober)).Scan()
+		var stay []arch.Insn
+		for fn, f := range text.Funcs {
+			if !isProbed(f.Name) {
+				continue
+			}
+			for _, in := range text.Insns(nil, fn) {
+				if in.Is(arch.Landing | arch.Pinned) {
+					stay = append(stay, in)
+					t.Log(f.Name, s.Register(&kprobes.Probe{Module: "hard", Addr: in.Addr}))
+				}
+			}
+		}
+		actionTier.watch(r, m.subjects(t, "hard"))
+		r.must(r.Stop(func(spaces []target.Space) error {
+			for _, in := range stay {
+				found := make([]byte, in.Len)
+				sure(spaces[0].Read(main.Bias+in.Addr, found))
+				equal(t, "the instruction", string(found), string(text.Bytes(in.Addr)[:in.Len]))
+			}
+			return nil
+		}))
+		equal(t, "that there are some", len(stay) > 0, true)
+		r.finish()
 	})
 }
 

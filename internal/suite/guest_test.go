@@ -16,12 +16,12 @@ import (
 )
 
 // carried lists the packages whose tests run in the guests: this one, and those
-// that run machine code in their own process.
-var carried = []struct{ dir, args string }{
-	{"internal/suite", ""},
-	{"target/self", ""},
-	{"patch", "-test.run Segment"},
-	{"examples/livepatch", ""},
+// that run machine code in their own process. long names tests for KTEXT_FULL.
+var carried = []struct{ dir, args, long string }{
+	{"internal/suite", "", ""},
+	{"target/self", "", "UnderStress"},
+	{"patch", "-test.run Segment", ""},
+	{"examples/livepatch", "", ""},
 }
 
 // TestInGuests runs the suite inside the kernels of the other architectures.
@@ -53,10 +53,13 @@ func TestInGuests(t *testing.T) {
 		if testenv.Full() {
 			env += " KTEXT_FULL=1"
 		}
-		g := k.Boot(t, testkernel.Options{Files: files, Script: "ln -s /lib /lib64", Timeout: 10 * time.Minute})
+		g := k.Boot(t, testkernel.Options{Files: files, Script: "ln -s /lib /lib64", Timeout: 20 * time.Minute})
 		for _, p := range carried {
 			t.Run(path.Base(p.dir), func(t *testing.T) {
-				g.For(t).Send(env + " /tests/" + path.Base(p.dir) + " -test.v -test.timeout 9m " + p.args + " 2>&1 | grep -v '^==='")
+				if p.long != "" && !testenv.Full() {
+					p.args += " -test.skip " + p.long
+				}
+				g.For(t).Send(env + " /tests/" + path.Base(p.dir) + " -test.v -test.timeout 15m " + p.args + " 2>&1 | grep -v '^==='")
 				out, _ := g.Wait()
 				if t.Log(out); !strings.Contains(out, "--- PASS") || !strings.HasSuffix(out, "\nPASS\n") {
 					t.Fail()

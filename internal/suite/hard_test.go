@@ -15,8 +15,8 @@ import (
 type need uint8
 
 const (
-	threads need = iota + 1
-	kernel       // more than qemu-user offers
+	jumps  need = iota + 1 // under qemu-user, whose traps are too weak for it
+	kernel                 // more than qemu-user offers
 )
 
 // groups lists runs of the programs in testdata, whose CASEs are the hard cases.
@@ -30,7 +30,8 @@ var groups = []struct {
 	{"signals", []string{"hard"}, "signals traps", 0},
 	{"static", []string{"static"}, "plain", 0},
 	{"exceptions", []string{"throws"}, "exceptions", 0},
-	{"threads", []string{"hard"}, "threads", threads},
+	{"threads", []string{"hard"}, "threads", jumps},
+	{"masks", []string{"hard"}, "masks", jumps},
 	{"cancel", []string{"throws"}, "cancel", kernel},
 	{"children", []string{"hard"}, "clones forks replaces_itself", kernel},
 	{"go", []string{"gopher"}, "", kernel},
@@ -43,9 +44,12 @@ func TestHardCases(t *testing.T) {
 				continue // see TestWhatAStubCannotDo
 			}
 			t.Run(g.name, func(t *testing.T) {
-				subjects := m.subjects(t, g.files...)
+				subjects, tiers := m.subjects(t, g.files...), tiers
+				if g.name != "plain" {
+					tiers = affordableTiers()
+				}
 				for _, tier := range tiers {
-					if g.need == threads && tier.mode == kprobes.Trap && !m.Native() {
+					if g.need == jumps && tier.mode == kprobes.Trap && !m.Native() {
 						continue
 					}
 					t.Run(tier.name, func(t *testing.T) {
@@ -58,6 +62,18 @@ func TestHardCases(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestThousandsOfThreadsAndFrames(t *testing.T) {
+	if inGuest() {
+		t.Skip("a guest is too slow, and has its share in TestHardCases")
+	}
+	for _, tier := range []tier{actionTier, graphTier} {
+		r := here.launch(t, "hard", "thousands", "short_threads", "recursion")
+		w := tier.watch(r, here.subjects(t, "hard"))
+		r.finish()
+		w.check()
+	}
 }
 
 // The program is let go, runs on correctly, and the target says why.

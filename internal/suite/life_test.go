@@ -4,11 +4,11 @@ package suite
 
 import (
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -16,8 +16,10 @@ import (
 	"time"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/flow"
+	"github.com/ktext/ktext/internal/procfs"
 	"github.com/ktext/ktext/kprobes"
-	"github.com/ktext/ktext/target/process"
+	"github.com/ktext/ktext/target"
 )
 
 // busy lists the functions that the case of that name calls from its threads.
@@ -33,9 +35,15 @@ func in(module string, subjects []subject) (list []subject) {
 // await returns once a counter has gone up.
 func (r *run) await(count func() uint64) {
 	r.t.Helper()
-	for from, deadline := count(), time.Now().Add(patience); count() < from+3; time.Sleep(time.Millisecond) {
+	from := count()
+	r.eventually("the probe does not fire", func() bool { return count() >= from+3 })
+}
+
+func (r *run) eventually(otherwise string, holds func() bool) {
+	r.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			r.must(errors.New("the probe does not fire"))
+			r.must(errors.New(otherwise))
 		}
 	}
 }
@@ -49,6 +57,7 @@ func startBusy(t *testing.T, path string) *run {
 
 func TestDetachingRacesWithHits(t *testing.T) {
 	r := startBusy(t, build(t, here.Toolchain, "hard"))
+	tiers := affordableTiers()
 	for i, tier := range append(tiers, tiers...) {
 		r.attach()
 		w := tier.watch(r, in("hard", busy))
@@ -70,7 +79,11 @@ func TestDetachingRacesWithHits(t *testing.T) {
 
 // Probes that stay count exactly while others come and go all around them.
 func TestCountsHoldThroughChanges(t *testing.T) {
-	for _, tier := range []tier{actionTier, handlerTier, returnTier, graphTier} {
+	tiers := []tier{actionTier, handlerTier, returnTier, graphTier}
+	if sparing() {
+		tiers = tiers[:2]
+	}
+	for _, tier := range tiers {
 		t.Run(tier.name, func(t *testing.T) {
 			r := here.launch(t, "hard", "busy")
 			w := tier.watch(r, in("hard", busy))
@@ -104,15 +117,75 @@ func TestCountsHoldThroughChanges(t *testing.T) {
 
 func TestProbingAroundASignalFrame(t *testing.T) {
 	each(t, func(t *testing.T, m machine) {
-		r := m.launch(t, "hard", "parked_in_text")
-		r.until("ready")
-		p := &kprobes.Probe{Symbol: "p_faults_later"}
-		s := r.session(p)
-		r.release()
+		for _, tier := range affordableTiers() {
+			t.Run(tier.name, func(t *testing.T) {
+				r := m.launch(t, "hard", "parked_in_text")
+				r.until("ready")
+				w := tier.watch(r, []subject{{"hard", "p_faults_later"}})
+				r.release()
+				r.finish()
+				w.check()
+			})
+		}
+	})
+}
+
+// inLibc returns the instructions of a function, and which is its local entry.
+func (r *run) inLibc(name string) (insns []arch.Insn, entry int) {
+	libc := r.module("libc.so.6")
+	f := libc.Object.Funcs()[target.FuncAt(libc.Object.Funcs(), libc.Object.Lookup(name)[0].Addr)]
+	insns = r.instructions(libc, func(name string) bool { return name == f.Name })
+	entry, _ = flow.Index(insns, f.Start+uint64(f.Local))
+	return insns, entry
+}
+
+func TestSignalInAMovedSystemCall(t *testing.T) {
+	if here.Arch == "arm64" {
+		t.Skip("its kernel restarts or fails the call by the address that it was made from")
+	}
+	for _, style := range styles[:3] { // a post handler has to stay in the copy
+		r := here.launch(t, "hard", "interrupted_call")
+		insns, _ := r.inLibc("sigsuspend")
+		s := r.session(style.probes("libc.so.6", insns)...)
 		r.finish()
 		r.checkClean(s)
-		equal(t, "hits", p.Hits(), 1)
-	})
+	}
+}
+
+// A thread is blocked in the text as probes come, and in a copy as they go.
+func TestProbingAroundABlockedCall(t *testing.T) {
+	r := here.launch(t, "hard", slices.Repeat([]string{"waits"}, 2*len(styles)+1)...)
+	insns, entry := r.inLibc("read")
+	blocked := func() {
+		r.until("ready")
+		r.eventually("it does not block", func() bool {
+			call, ok := procfs.ReadCall(r.cmd.Process.Pid)
+			return ok && call.Number == syscall.SYS_READ
+		})
+	}
+	for _, style := range styles {
+		points := style.probes("libc.so.6", insns)
+		blocked()
+		s := r.session(points...)
+		r.release()
+		blocked()
+		equal(t, string(style)+" hits", kprobes.Counts(points[entry])[0].Hits, 1)
+		r.must(s.Close())
+		r.checkRestored()
+		r.release()
+	}
+	r.release()
+	r.finish()
+}
+
+func TestTrapsInAProgramThatBlocksThem(t *testing.T) {
+	r := here.start(t, exec.Command(build(t, here.Toolchain, "hard"), "trap_blocked_before"))
+	r.until("ready")
+	r.attach()
+	w := postTier.watch(r, []subject{{"hard", "p_leaf"}})
+	r.release()
+	r.finish()
+	w.check()
 }
 
 func TestClosingUnderASignalFrame(t *testing.T) {
@@ -191,52 +264,4 @@ func TestAttachedProcessGetsNoTrapUnasked(t *testing.T) {
 	}
 	r.release()
 	r.finish()
-}
-
-// tracerEnv makes this program a tracer of the program that it names.
-const tracerEnv = "KTEXT_SUITE_TRACER"
-
-// traceUntilKilled shares its streams with a program that it fills with jumps.
-func traceUntilKilled(path string) {
-	cmd := exec.Command(path, "busy", "plain", "signals", "threads", "libraries", "forks")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	p := get(process.Launch(cmd))
-	var points []kprobes.Point
-	for _, s := range busy {
-		for _, tier := range []tier{actionTier, recordTier, handlerTier, returnTier} {
-			point, _ := tier.point(s, kprobes.TrapsIfOwned)
-			points = append(points, point)
-		}
-	}
-	// One thread is left waiting for a handler, and the other behind it.
-	var hits atomic.Uint64
-	points = append(points, &kprobes.Probe{Symbol: "p_steps", Pre: func(h kprobes.Hit) kprobes.Verdict {
-		if hits.Add(1) == 50 {
-			*h.Regs() = arch.Regs{}
-			fmt.Println("stuck")
-			time.Sleep(patience)
-		}
-		return kprobes.Continue
-	}})
-	sure(get(kprobes.New(p)).Register(points...))
-	for _, c := range kprobes.Counts(points...) {
-		if c.Mode <= kprobes.Trap {
-			panic(c.Why)
-		}
-	}
-	sure(p.Resume())
-	time.Sleep(patience)
-	os.Exit(1)
-}
-
-func TestProgramOutlivesItsTracer(t *testing.T) {
-	build(t, here.Toolchain, "libplug.so")
-	cmd := exec.Command(get(os.Executable()))
-	cmd.Env = append(os.Environ(), tracerEnv+"="+build(t, here.Toolchain, "hard"))
-	r := here.start(t, cmd)
-	r.until("stuck")
-	r.must(cmd.Process.Kill())
-	equal(t, "the tracer's end", get(r.wait()).Signal(), syscall.SIGKILL)
-	r.release()
-	r.until("passed")
 }

@@ -43,10 +43,13 @@ func each(t *testing.T, f func(*testing.T, machine)) {
 
 // many is how deep a recursion goes, and how many threads come and go.
 func (m machine) many() int {
-	if (inGuest() || !m.Native()) && !testenv.Full() {
+	switch {
+	case testenv.Full():
+		return 2000
+	case inGuest() || !m.Native():
 		return 64
 	}
-	return 2000
+	return 256
 }
 
 // run is one run of a program.
@@ -114,7 +117,7 @@ func (m machine) open(t *testing.T, path string, args ...string) (*run, error) {
 	}
 	socket := filepath.Join(builtDir, "stub")
 	defer os.Remove(socket)
-	r := m.start(t, m.Emulate(t, append([]string{"-g", socket, path}, args...)...))
+	r := m.start(t, m.Emulate(t, append([]string{"-cpu", "power10", "-g", socket, path}, args...)...))
 	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
 		p, err := gdbremote.Dial(socket, path)
 		if err == nil {

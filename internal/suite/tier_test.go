@@ -14,6 +14,7 @@ import (
 	"github.com/ktext/ktext/ftrace"
 	"github.com/ktext/ktext/ftrace/report"
 	"github.com/ktext/ktext/ftrace/tracefile"
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/image"
@@ -60,6 +61,17 @@ var (
 
 	tiers = []tier{trapTier, postTier, handlerTier, actionTier, recordTier, returnTier, {"return-trap", kprobes.Trap, returnPoint}, graphTier}
 )
+
+// sparing reports whether this is a slow guest that need not try everything.
+func sparing() bool { return inGuest() && !testenv.Full() }
+
+// affordableTiers is all the tiers or, if sparing, three that use every mechanism.
+func affordableTiers() []tier {
+	if sparing() {
+		return []tier{postTier, returnTier, graphTier}
+	}
+	return tiers
+}
 
 // counted returns a check of a probe's own figures, and of seen unless it is nil.
 func counted(p *kprobes.Probe, seen *atomic.Uint64) (kprobes.Point, func(*testing.T, tally)) {

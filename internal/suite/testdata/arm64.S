@@ -94,12 +94,15 @@ PLACED p_literals
 2:	.long -2, 0xd503201f
 END p_literals
 
+// What starts a page counts as a way in, if an adrp refers to it.
+	.balign 16
 PLACED p_landing
 	hint 34 // bti c
 	add x0, x0, 37
 	ret
 END p_landing
 
+	.balign 16
 PLACED p_signs
 	hint 25 // paciasp
 	stp x29, x30, [sp, -16]!

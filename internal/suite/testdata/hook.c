@@ -95,32 +95,6 @@ CASE(signals, signal_on_another_stack) {
 	storm(SA_ONSTACK);
 }
 
-static volatile int traps;
-static void on_trap(int sig, siginfo_t *info, void *context) {
-	traps++;
-#ifndef __x86_64__
-	if (info->si_code > 0)
-		PC(context) += 4;
-#endif
-}
-
-CASE(traps, own_trap_handler) {
-	on_signal(SIGTRAP, on_trap, 0);
-	for (int i = 0; i < 3; i++) {
-		CHECK(p_leaf(1) == 4);
-		raise(SIGTRAP);
-#if defined __x86_64__
-		__asm__ volatile("int3");
-#elif defined __aarch64__
-		__asm__ volatile("brk 0");
-#else
-		__asm__ volatile("trap");
-#endif
-	}
-	CHECK(traps == 6);
-	EXPECT(p_leaf, 3, 3);
-}
-
 extern char __executable_start[], etext[];
 static volatile int met;
 

@@ -1,6 +1,7 @@
 // Libraries that come and go.
 #include "check.h"
 #include <dlfcn.h>
+#include <errno.h>
 
 typedef long function(long);
 
@@ -40,6 +41,21 @@ PROBED void *p_next(const char *name) { return (void *)KEEP((long)dlsym(RTLD_NEX
 CASE(libraries, next_definition) {
 	CHECK(p_next("getpid") == dlsym(RTLD_DEFAULT, "getpid") && !p_next("p_leaf"));
 	EXPECT(p_next, 2, 2);
+}
+
+static void knows_where(int sig, siginfo_t *info, void *context) {
+	Dl_info where;
+	CHECK(dladdr((void *)PC(context), &where));
+}
+
+// An unwinder, as for pthread_cancel, starts from where a call was interrupted.
+CASE(alone, interrupted_call) {
+	sigset_t all, none;
+	on_signal(SIGUSR1, knows_where, 0);
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &none);
+	raise(SIGUSR1);
+	CHECK(sigsuspend(&none) == -1 && errno == EINTR);
 }
 
 long scale = 2;

@@ -1,6 +1,7 @@
 // Places where a patch is hard to fit, and instructions that are hard to move.
 #include "check.h"
 #include <setjmp.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 extern struct placed { const char *name; long (*run)(long); long again; } __start_placed[], __stop_placed[];
@@ -21,6 +22,17 @@ CASE(plain, hand_written) {
 	EXPECT(p_calls_first, 2, 2);
 #endif
 }
+
+#ifdef __powerpc64__
+long p_prefixed(long);
+
+CASE(plain, prefixed) {
+	if (getauxval(AT_HWCAP2) & PPC_FEATURE2_ARCH_3_1) {
+		CHECK(p_prefixed(5) == 42);
+		EXPECT(p_prefixed, 1, 1);
+	}
+}
+#endif
 
 static PROBED long p_twin(long x) { return x + 1; }
 PROBED long p_aliased(long x) { return x + 2; }

@@ -102,6 +102,24 @@ PLACED p_exclusive
 	blr
 END p_exclusive
 
+// Power10 only.
+	.balign 64
+FUNC p_prefixed
+	.long 0x06100000, 0x38800000 + 1f - .Lp_prefixed // pla 4, 1f
+	.long 0x04100000, 0xe4a00000 + 1f - .Lp_prefixed - 8 // pld 5, 1f
+	.rept 4
+	.long 0x06000000, 0x38630001 // paddi 3, 3, 1
+	nop
+	.endr
+	ld 4, 0(4)
+	add 3, 3, 4
+	add 3, 3, 5
+	addi 3, 3, 1
+	blr
+	.long 0
+1:	.quad 16
+END p_prefixed
+
 PLACED p_system_call
 	li 0, 158 // sched_yield
 	sc

@@ -28,6 +28,8 @@ CASE(threads, short_threads) {
 	EXPECT(p_leaf, 16 * rounds, 16 * rounds);
 }
 
+CASE(alone, thousands) { setenv("MANY", "2000", 1); }
+
 static pthread_barrier_t everyone;
 
 PROBED long p_sleeps(long x) {

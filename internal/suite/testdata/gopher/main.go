@@ -5,6 +5,8 @@ package main
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
+	"strings"
 	"sync"
 )
 
@@ -40,6 +42,42 @@ func p_recovers(p *int) (n int) {
 	return p_loads(p)
 }
 
+type wide struct{ words [200]int }
+
+// The faults in the next three are in a small frame, a large one and a leaf's.
+
+//go:noinline
+func framed(p *int) int {
+	n := len(os.Getenv("NONE"))
+	*p = n
+	return n
+}
+
+//go:noinline
+func large(p *wide) int {
+	var frame [20]wide
+	frame[len(os.Getenv("NONE"))] = *p
+	return frame[len(os.Args)].words[0]
+}
+
+//go:noinline
+func leaf(p *int, i int) int {
+	var frame [4]int
+	frame[i] = i
+	return frame[*p]
+}
+
+// faults checks that a call panics, and where.
+func faults(name string, call func()) {
+	defer func() {
+		runtime.GC() // which walks the stack
+		stack := string(debug.Stack())
+		_, ok := recover().(runtime.Error)
+		check(ok && strings.Contains(stack, "main."+name+"(") && strings.Contains(stack, "main.main("), "the fault in "+name)
+	}()
+	call()
+}
+
 //go:noinline
 func p_caller() string {
 	pc, _, _, _ := runtime.Caller(1)
@@ -47,6 +85,14 @@ func p_caller() string {
 }
 
 func main() {
+	if len(os.Args) > 1 {
+		println("ready")
+		_, _ = os.Stdin.Read(make([]byte, 1))
+	}
+	faults("framed", func() { framed(nil) })
+	faults("large", func() { large(nil) })
+	faults("leaf", func() { leaf(nil, 1) })
+
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() { check(p_grows(30) == 465, "growing stacks") })
