@@ -29,7 +29,7 @@ func TestRowsJudgeOnlyWhatWasMeasured(t *testing.T) {
 // Peers may be missing here, and uprobes need root, but our side must run.
 func TestQuickRunMeasuresKtext(t *testing.T) {
 	testenv.Tool(t, "gcc", "gcc")
-	names := []string{"record", "count", "trap", "segment", "process", "start", "report", "harness"}
+	names := []string{"record", "count", "trap", "segment", "process", "start", "report", "harness", "scale", "probe", "formats"}
 	var table strings.Builder
 	if err := printTable(&table, &bench{runs: 1, quick: true}, names); err != nil {
 		t.Fatal(err)

@@ -27,7 +27,7 @@ func harnessRows(b *bench) []row {
 	var figures []*figure
 	for _, p := range ports.All() {
 		seeds := p.SiteSeeds()
-		figures = append(figures, measure(p.Tools.Arch, func() float64 {
+		figures = append(figures, measure("", func() float64 {
 			return timed(func() {
 				for i := range inputs {
 					check(p.CheckSite(seeds[i%len(seeds)]))
@@ -36,11 +36,9 @@ func harnessRows(b *bench) []row {
 		}))
 	}
 	b.interleave(figures...)
-	slowest := figures[0]
-	for _, f := range figures {
-		if check(f.err); f.median() > slowest.median() {
-			slowest = f
-		}
+	var rows []row
+	for i, p := range ports.All() {
+		rows = append(rows, row{work: "An input of the site harness, " + p.Tools.Arch, ours: figures[i], limit: 1e9 / 100_000})
 	}
-	return []row{{work: "An input of the site harness, slowest backend", ours: slowest, limit: 1e9 / 100_000}}
+	return rows
 }

@@ -20,6 +20,7 @@ var families = []family{
 	{"record", recordRows}, {"sqlite", sqliteRows}, {"count", countRows}, {"handler", handlerRows}, {"trap", trapRows},
 	{"segment", segmentRows}, {"process", processRows}, {"start", startRows}, {"report", reportRows},
 	{"sites", sitesRows}, {"harness", harnessRows}, {"kernel", kernelRows},
+	{"scale", scaleRows}, {"clang", clangRows}, {"probe", probeRows}, {"formats", formatRows},
 }
 
 func main() {

@@ -5,11 +5,14 @@ package main
 import (
 	"bytes"
 	"runtime"
+	"unsafe"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/arch/x86"
+	"github.com/ktext/ktext/ftrace"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/patch"
+	"github.com/ktext/ktext/target"
 	"github.com/ktext/ktext/target/self"
 )
 
@@ -47,19 +50,44 @@ func (b *bench) patchSegment() (first, again float64) {
 	return first, turn(off, on)
 }
 
-// segmentHit returns the time of a loop's round, with a handler in it.
-func (b *bench) segmentHit() float64 {
-	hits := b.size(2_000_000)
-	segment := must(patch.NewSegment(4096))
-	defer segment.Close()
-	t := must(self.New(segment))
-	defer t.Close()
-	loop := must(t.Load("loop", append(nop5, 0x48, 0xff, 0xcf, 0x75, 0xf6, 0xc3))) // dec %rdi; jne loop; ret
-	p := &kprobes.Probe{Symbol: "loop", Pre: proceed}
-	check(must(kprobes.New(t)).Register(p))
-	took := timed(func() { must(t.Call(loop, uint64(hits))) })
-	b.expect("hits", int(p.Hits()), hits)
-	return took / float64(hits)
+// inSegment measures a call from a loop in a segment. prepare returns what to
+// call, and the count of its hits.
+func (b *bench) inSegment(name string, prepare func(t *self.Target) (callee uint64, hits func() int)) *figure {
+	return measure(name, func() float64 {
+		rounds := b.size(2_000_000)
+		segment := must(patch.NewSegment(4096))
+		defer segment.Close()
+		t := must(self.New(segment))
+		defer t.Close()
+		loop := must(t.Load("loop", []byte{0xff, 0xd6, 0x48, 0xff, 0xcf, 0x75, 0xf9, 0xc3})) // call *%rsi; dec %rdi; jne loop; ret
+		callee, hits := prepare(t)
+		took := timed(func() { must(t.Call(loop, uint64(rounds), callee)) })
+		b.expect("hits", hits(), rounds)
+		return took / float64(rounds)
+	})
+}
+
+func (b *bench) segmentHits() (floor, probe, callback *figure) {
+	leaf := func(t *self.Target) uint64 { return must(t.Load("leaf", append(nop5, 0xc3))) }
+	floor = b.inSegment("into Go and back", func(t *self.Target) (upcall uint64, _ func() int) {
+		hits := 0
+		check(t.Stop(func(spaces []target.Space) error {
+			upcall = spaces[0].(target.Host).Upcall(func() target.Server { return func(unsafe.Pointer, bool) { hits++ } })
+			return nil
+		}))
+		return upcall, func() int { return hits }
+	})
+	probe = b.inSegment("", func(t *self.Target) (uint64, func() int) {
+		addr, p := leaf(t), &kprobes.Probe{Symbol: "leaf", Pre: proceed}
+		check(must(kprobes.New(t)).Register(p))
+		return addr, func() int { return int(p.Hits()) }
+	})
+	callback = b.inSegment("", func(t *self.Target) (uint64, func() int) {
+		addr, hits := leaf(t), 0
+		must(must(ftrace.Attach(t, ftrace.Trampolines{})).Register(ftrace.Ops{Filter: []string{"leaf"}, Func: func(*ftrace.Call) { hits++ }}))
+		return addr, func() int { return hits }
+	})
+	return floor, probe, callback
 }
 
 func segmentRows(b *bench) []row {
@@ -68,11 +96,12 @@ func segmentRows(b *bench) []row {
 		return number(out, "first="), number(out, "again=")
 	})
 	first, again := measureBoth("", b.patchSegment)
-	hit := measure("", b.segmentHit)
-	b.interleave(theirFirst, theirAgain, first, again, hit)
+	upcall, hit, callback := b.segmentHits()
+	b.interleave(theirFirst, theirAgain, first, again, upcall, hit, callback)
 	return []row{
 		{work: "Verify and patch 50,000 sites in own memory, for a site", peer: theirFirst, ours: first, share: 1},
 		{work: "The same, a second time", peer: theirAgain, ours: again},
-		{work: "Run a Go handler in a segment", ours: hit, limit: 50},
+		{work: "Run a probe's handler in a segment", floor: upcall, ours: hit, limit: 50},
+		{work: "Run an ftrace callback in a segment", floor: upcall, ours: callback, limit: 50},
 	}
 }
