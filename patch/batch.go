@@ -139,10 +139,9 @@ func valid(s arch.Site) bool {
 func (b *Batch) set(mod *Module, s arch.Site, from, to arch.State) {
 	// A sweep keeps nothing of a site but its address.
 	bare := mod == nil && (from.Kind != arch.Calling || from.Target != s.Profiler)
-	if bare && b.w != nil && s.Form != nil && b.w.sweep.extend(s, from, to) {
-		return
-	}
-	if !valid(s) {
+	if bare && b.w != nil && s.Form != nil && b.w.sweep.takes(s.Form, s.Addr, from, to) {
+		b.w.sweep.add(s.Addr)
+	} else if !valid(s) {
 		b.refuse(fmt.Errorf("the site at %#x has no valid form: get it from CallAdjust or a backend", s.Addr))
 	} else if !bare || b.w != nil || !b.startSweep(s, from, to) {
 		b.endSweep()

@@ -25,17 +25,20 @@ type sweep struct {
 // minSweep is how many sites make it worth asking the backend for a sweep's steps.
 const minSweep = 64
 
-// extend adds a change to the sweep, if it is the next of its kind.
-func (w *sweep) extend(s arch.Site, from, to arch.State) bool {
-	if s.Form != w.form || from != w.from || to != w.to || s.Addr-w.first > math.MaxUint32 {
-		return false
-	}
-	if len(w.sites) == cap(w.sites) {
-		w.sites = slices.Grow(w.sites, 3*len(w.sites))
-	}
-	w.sites = append(w.sites, uint32(s.Addr-w.first))
-	return true
+// takes reports whether a change of a site is the next of the sweep's kind.
+func (w *sweep) takes(form *arch.Form, addr uint64, from, to arch.State) bool {
+	return form == w.form && from == w.from && to == w.to && addr-w.first <= math.MaxUint32
 }
+
+func (w *sweep) add(addr uint64) {
+	if len(w.sites) == cap(w.sites) {
+		w.grow()
+	}
+	w.sites = append(w.sites, uint32(addr-w.first))
+}
+
+//go:noinline
+func (w *sweep) grow() { w.sites = slices.Grow(w.sites, 3*len(w.sites)) }
 
 // startSweep begins an empty batch as a sweep, if it can be one.
 func (b *Batch) startSweep(s arch.Site, from, to arch.State) bool {
@@ -194,18 +197,20 @@ func (w *sweep) run(seg *Segment, b arch.Backend) (bool, error) {
 func (w *sweep) verify(seg *Segment, b arch.Backend, nop uint64, shapes *[8]shape) bool {
 	offer, running := seg.Live()
 	var (
-		mem, mask  = seg.mem, byteMask(0, w.form.Size)
-		base, size = seg.span.Start + uint64(w.form.Before), uint64(w.form.Size)
-		next       uint64
+		mem, mask   = seg.mem, byteMask(0, w.form.Size)
+		base, size  = seg.span.Start + uint64(w.form.Before), uint64(w.form.Size)
+		next        uint64
+		first, call = w.first, w.call
+		from, to    = w.from, w.to
 	)
 	for _, fromFirst := range w.sites {
-		site := w.first + uint64(fromFirst)
+		site := first + uint64(fromFirst)
 		old, changed, ok := nop, nop, true
-		if w.from.Kind == arch.Calling {
-			old, ok = w.call(site, w.from.Target)
+		if from.Kind == arch.Calling {
+			old, ok = call(site, from.Target)
 		}
-		if ok && w.to.Kind == arch.Calling {
-			changed, ok = w.call(site, w.to.Target)
+		if ok && to.Kind == arch.Calling {
+			changed, ok = call(site, to.Target)
 		}
 		at := site - base
 		if !ok || at < next || at > uint64(len(mem)-8) || binary.LittleEndian.Uint64(mem[at:])&mask != old {

@@ -7,8 +7,10 @@ func (Backend) CallWord(form *arch.Form) func(site, target uint64) (uint64, bool
 	if layoutOf(form) == nil || form.Size != len(nop5) {
 		return nil
 	}
-	return func(site, target uint64) (uint64, bool) {
-		d, ok := rel32(site+uint64(len(nop5)), target)
-		return uint64(d)<<8 | opCall, ok
-	}
+	return callWord
+}
+
+func callWord(site, target uint64) (uint64, bool) {
+	d, ok := rel32(site+uint64(len(nop5)), target)
+	return uint64(d)<<8 | opCall, ok
 }
