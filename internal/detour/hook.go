@@ -70,6 +70,8 @@ const (
 	// AllowTrap allows a trap in any target, and NoTrap in none.
 	AllowTrap
 	NoTrap
+	// Thrifty asks for AllowTrap wherever any trap slows every system call.
+	Thrifty
 	// IfTaken runs the hook only if its conditional instruction is taken.
 	IfTaken
 	// Last runs the hook after those without the flag, oldest first.

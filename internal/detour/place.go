@@ -36,6 +36,11 @@ func (s *space) place() error {
 	return nil
 }
 
+func (s *space) watchesTraps() bool {
+	_, ok := s.Space.(target.TrapWatcher)
+	return ok
+}
+
 func (l *loaded) place() error {
 	if l.stubs == nil {
 		l.stubs = make([][]*stub, len(l.object.plans))

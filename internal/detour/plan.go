@@ -222,12 +222,17 @@ func (p *planner) refuse(h *Hook, why error) {
 // trap covers a spot that no jump can, if any of its hooks allows it.
 func (p *planner) trap(s spot, why error) {
 	hooks, in := p.hooks[s.from:s.to], p.insns[s.insn]
+	dear := len(p.spaces) > 0 && p.spaces[0].watchesTraps()
 	allowed := slices.ContainsFunc(hooks, func(h *Hook) bool {
-		return h.Flags&NoTrap == 0 && (p.caps.Owned || h.Flags&(AllowTrap|ForceTrap) != 0 || h.hasPost())
+		return h.Flags&NoTrap == 0 && (p.caps.Owned && (!dear || h.Flags&Thrifty == 0) || h.Flags&(AllowTrap|ForceTrap) != 0 || h.hasPost())
 	})
 	if !allowed || !p.caps.Traps {
 		if p.caps.Traps && hooks[0].Flags&NoTrap == 0 {
-			why = fmt.Errorf("%w, and a trap would kill the process if the tracer died: ask for one to accept that", why)
+			harm := "kill the process if the tracer died"
+			if p.caps.Owned {
+				harm = "slow every system call"
+			}
+			why = fmt.Errorf("%w, and a trap would %s: ask for one to accept that", why, harm)
 		}
 		for _, h := range hooks {
 			p.refuse(h, why)
