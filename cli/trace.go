@@ -43,7 +43,7 @@ recompiled. With no -f it traces the functions of the main program. The modes ar
 	flags.IntVar(&o.Depth, "depth", 0, "leave out calls nested more than `N` deep")
 	flags.DurationVar(&o.MinDuration, "min-duration", 0, "leave out calls shorter than this, such as 50us")
 	flags.StringArrayVar(&o.Under, "under", nil, "record only calls of `GLOB` and the calls within them")
-	flags.BoolVar(&o.AllowTraps, "allow-traps", false, "with -p, use a trap where no jump fits; the process may then die if ktext is killed")
+	flags.BoolVar(&o.AllowTraps, "allow-traps", false, "use a trap wherever no jump fits; that slows system calls, and the process may die if ktext is killed")
 	why := flags.Bool("why", false, "list the functions that are not wholly traced, with the reasons")
 	where := addTargetFlags(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {

@@ -157,18 +157,20 @@ func TestTraceOfCallsThatEndOddly(t *testing.T) {
 }
 
 func TestTraceRealPrograms(t *testing.T) {
+	python := func(t *testing.T) []string {
+		return []string{testenv.File(t, "/usr/bin/python3", "python3"), traceInput(t, "work.py")}
+	}
 	for _, c := range []struct {
 		name    string
-		filter  []string
+		flags   []string
 		called  string // one function that the workload is sure to call
 		command func(t *testing.T) []string
 	}{
 		{"sqlite", []string{"-f", "*:mod:libsqlite3"}, "sqlite3_step", func(t *testing.T) []string {
 			return []string{testenv.Tool(t, "sqlite3", "sqlite3"), ":memory:", ".read " + traceInput(t, "work.sql")}
 		}},
-		{"python", nil, "PyDict_New", func(t *testing.T) []string {
-			return []string{testenv.File(t, "/usr/bin/python3", "python3"), traceInput(t, "work.py")}
-		}},
+		{"python", nil, "PyDict_New", python},
+		{"python with traps", []string{"--allow-traps"}, "PyDict_New", python},
 		{"c++", nil, "app::descend(int, int)", func(t *testing.T) []string { return []string{buildTraced(t, "throw.cc")} }},
 		{"rust", nil, "work::check", func(t *testing.T) []string {
 			program := filepath.Join(t.TempDir(), "work")
@@ -182,7 +184,7 @@ func TestTraceRealPrograms(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			args := c.command(t)
 			want := outcomeOf(t, exec.Command(args[0], args[1:]...))
-			path, got := record(t, slices.Concat(c.filter, []string{"--"}, args)...)
+			path, got := record(t, slices.Concat(c.flags, []string{"--"}, args)...)
 			if got.stdout != want.stdout || got.status != want.status || want.stdout == "" {
 				t.Fatalf("traced: %.500v\nuntraced: %.500v", got, want)
 			}
@@ -190,7 +192,8 @@ func TestTraceRealPrograms(t *testing.T) {
 			if n, _ := fmt.Sscanf(got.stderr, "ktext: functions: %d traced, %d could not be, %d", &traced, &untraced, &unhooked); n < 2 || strings.Count(got.stderr, "\n") != 1 {
 				t.Fatal(got.stderr)
 			}
-			if untraced > traced/1000 || 100*(untraced+unhooked) > 3*traced {
+			t.Log(got.stderr)
+			if untraced > traced/50 || slices.Contains(c.flags, "--allow-traps") && untraced > traced/1000 || 100*(untraced+unhooked) > 3*traced {
 				t.Error(got.stderr)
 			}
 			if rows, said := summary(t, path); said != "" || rows[c.called].Calls == 0 || c.name == "gofmt" && rows[c.called].Estimated > 0 {

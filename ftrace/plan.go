@@ -94,11 +94,17 @@ func (p *plan) take() []*detour.Hook {
 	return hooks
 }
 
+// wideTrace is the number of chosen functions in a module beyond which the few
+// that need a trap are not worth its cost to the whole process.
+const wideTrace = 100
+
 // add plans a hook in the function owner that reports on the function about.
 func (p *plan) add(owner int32, addr uint64, kind recorder.Kind, about int32, flags detour.Flags) {
 	switch counted := kind == recorder.Entry || kind == recorder.Again; {
 	case counted && p.options.AllowTraps:
 		flags |= detour.AllowTrap
+	case counted && len(p.indexes) > wideTrace:
+		flags |= detour.Thrifty
 	case !counted && p.engine.RunsActions():
 		flags |= detour.NoTrap // it would cost more than most calls take
 	}

@@ -33,7 +33,8 @@ type Options struct {
 	Under       []string
 
 	// AllowTraps lets an entry that has no room for a jump be a trap even in a
-	// process that we did not start, which then does not survive our being killed.
+	// process that we did not start, which then does not survive our being killed,
+	// or among more than a hundred chosen functions of a module.
 	AllowTraps bool
 }
 
