@@ -59,6 +59,9 @@ func (g guest) countedHit() float64 {
 }
 
 func (g guest) breakpoint() float64 {
+	if g.build.Arch != "amd64" {
+		g.b.Fatal("the host's gdb would leave a foreign guest stopped")
+	}
 	n := g.b.size(200)
 	bare := g.copyBytes(n)
 	addr := strings.Fields(g.Run("grep -m1 ' read_zero$' /proc/kallsyms"))[0]
