@@ -104,6 +104,19 @@ func TestTracersInThisProcess(t *testing.T) {
 	}
 }
 
+func TestACallbackAllocatesNothing(t *testing.T) {
+	if testenv.Race() {
+		t.Skip("allocations cannot be counted under the race detector")
+	}
+	s, outer := nest(t)
+	f, hits := must(ftrace.Attach(s, ftrace.Trampolines{})), 0
+	defer f.Close()
+	must(f.Register(ftrace.Ops{Func: func(*ftrace.Call) { hits++ }}))
+	if n := testing.AllocsPerRun(100, func() { must(s.Call(outer, 16)) }); n != 0 || hits != 2*101 {
+		t.Errorf("%v allocations a call, %d hits", n, hits)
+	}
+}
+
 func TestStackTracerDisablingNests(t *testing.T) {
 	s, outer := nest(t)
 	var file bytes.Buffer

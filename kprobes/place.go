@@ -6,7 +6,6 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/target"
@@ -206,69 +205,6 @@ func (p *point) hooksAt(o target.Object, addr uint64) ([]*detour.Hook, error) {
 	return p.hook(at)
 }
 
-// bindIndirect probes the function that an IFUNC's resolver picks: now if the
-// resolver can be called, and whenever the program itself calls it.
-func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, err error) {
-	s := p.session
-	picked := func(space target.Space, addr uint64) ([]*detour.Hook, error) {
-		if s.target.Backend().Info().Descriptors {
-			if addr, err = readWord(space, s.c.order, addr); err != nil {
-				return nil, err
-			}
-		}
-		o, addr, ok := locate(space, addr)
-		if !ok {
-			return nil, invalid("its resolver picks code that is in no file, such as the vDSO's")
-		}
-		return p.hooksAt(o, addr)
-	}
-	if !m.fresh {
-		addr, err := m.space.Call(arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC}, hardwareCaps(m.space))
-		if err == nil {
-			hooks, err = picked(m.space, addr)
-		}
-		if err != nil || !m.main {
-			return hooks, err
-		}
-		// A static program may not yet have learned what its CPU can do.
-	}
-	fn := target.FuncAt(m.Object.Funcs(), resolver)
-	if fn < 0 {
-		return hooks, nil
-	}
-	shape, err := s.engine.Shape(m.Object, fn)
-	returned := &detour.Handler{Pre: func(hit *detour.Hit) bool {
-		space, addr := hit.Space, hit.Regs[s.abi.Result]
-		_ = s.engine.Do(func() error { // if the target has gone, so has the need
-			if p.session != nil {
-				p.attachLate(picked(space, addr))
-			}
-			return nil
-		})
-		return false
-	}}
-	for _, exit := range shape.Exits {
-		if exit.Kind == detour.Return {
-			hooks = append(hooks, exitHook(m.Object, exit, returned))
-		}
-	}
-	return hooks, err
-}
-
-// hardwareCaps returns AT_HWCAP, which the loader passes to resolvers on most
-// architectures, or zero if the program has no libc to ask.
-func hardwareCaps(space target.Space) uint64 {
-	const atHWCAP = 16
-	modules, _ := space.Modules() // a space that has gone has none
-	for _, m := range modules {
-		if found := m.Object.Lookup("getauxval"); len(found) > 0 && names.IsModule(m.Object.Name(), "libc") {
-			caps, _ := space.Call(arch.Callee{Addr: m.Bias + found[0].Addr, TOC: m.TOC}, atHWCAP)
-			return caps
-		}
-	}
-	return 0
-}
-
 // locate returns the object that has a loaded address, and the address in it.
 func locate(space target.Space, addr uint64) (o target.Object, linked uint64, ok bool) {
 	modules, _ := space.Modules() // a space that has gone has none
@@ -286,70 +222,6 @@ func exitHook(o target.Object, exit detour.Exit, a detour.Action) *detour.Hook {
 		h.Flags |= detour.IfTaken
 	}
 	return h
-}
-
-// attachLate adds hooks when there is no caller to tell of a failure.
-func (p *point) attachLate(hooks []*detour.Hook, err error) {
-	if err == nil && len(hooks) > 0 {
-		err = p.attach(hooks...)
-	}
-	if err != nil {
-		p.late = err
-	} else if p.applied != nil {
-		p.applied()
-	}
-}
-
-// moduleChanged gives a new module the probes that name it, and a program that
-// has been execed those that name no module.
-func (s *Session) moduleChanged(loaded target.Module, present bool) {
-	if !present || len(s.points) == 0 {
-		return
-	}
-	_ = s.target.Stop(func(spaces []target.Space) error { // it is stopped already
-		modules, err := s.modules(spaces)
-		i := slices.IndexFunc(modules, func(m module) bool { return m.Module == loaded })
-		if i < 0 {
-			return err
-		}
-		m := modules[i]
-		m.fresh = true
-		s.bindLate(m, modules)
-		return nil
-	})
-}
-
-func (s *Session) bindLate(m module, modules []module) {
-	var bound []*point
-	var hooks [][]*detour.Hook
-	for _, p := range s.points {
-		at := p.place
-		if p.awaits != nil {
-			p.attachLate(p.awaits(modules))
-		}
-		if slices.Contains(p.objects, m.Object) || at.module == "" && (!m.main || at.symbol == "") ||
-			at.excludes(m.Object) {
-			continue
-		}
-		more, err := p.bind(m)
-		if err == nil && at.module != "" && !slices.Contains(p.objects, m.Object) {
-			err = unknownSymbol(at, []module{m})
-		}
-		if err != nil {
-			p.late = err
-		} else if len(more) > 0 {
-			bound, hooks = append(bound, p), append(hooks, more)
-			p.hooks = append(p.hooks, more...)
-		}
-	}
-	// One change places them all, unless some are refused.
-	if len(bound) == 0 || s.apply(bound) == nil {
-		return
-	}
-	for i, p := range bound {
-		p.hooks = p.hooks[:len(p.hooks)-len(hooks[i])]
-		p.attachLate(hooks[i], nil)
-	}
 }
 
 // gone reports whether all the code that a point has been in is unloaded.

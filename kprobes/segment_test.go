@@ -295,6 +295,8 @@ func TestHitsUnderConstantCollection(t *testing.T) {
 	b := newBench(t)
 	var hits atomic.Uint64
 	b.registerAllKinds(&hits)
+	counted := &kprobes.Probe{Symbol: "tail"}
+	b.must(b.Register(counted))
 	var callers, collector sync.WaitGroup
 	var done atomic.Bool
 	collector.Go(func() {
@@ -315,6 +317,9 @@ func TestHitsUnderConstantCollection(t *testing.T) {
 	collector.Wait()
 	if hits.Load() != 5*goroutines*calls {
 		t.Errorf("%d hits, want %d", hits.Load(), 5*goroutines*calls)
+	}
+	if got := counted.Hits(); got != goroutines*calls {
+		t.Errorf("a probe counted %d hits, want %d", got, goroutines*calls)
 	}
 }
 

@@ -57,6 +57,7 @@ func TestPatterns(t *testing.T) {
 		"std::allocator::allocator": "7", "st*": "7",
 		"read*:mod:./prog": "1", "read*:mod:libz": "6", "read*:mod:libz.so.1": "6", ":mod:lib*": "67", "read*:mod:!libz": "1",
 		"ns::Vec::operator[]": "3", "ns::Vec<int>::operator[](unsigned long)": "3", "_ZN2ns*": "3", "ns::*": "3",
+		"*,!ns::*": "124567", "_ZN2ns*,ns::Vec::operator[]": "3", "ns::Vec::operator[],*:mod:./prog": "12345",
 		"net*Serve": "4", "net/http.(*Server).Serve": "4", "core::fmt::write": "5",
 	} {
 		if got, err := choose(strings.Split(patterns, ",")...); got != want || err != nil {
