@@ -57,6 +57,10 @@ type ABI struct {
 	// TrapAdvances, a thread that met it stops after it.
 	Trap         []byte
 	TrapAdvances bool
+	// In the register Flags, BranchBits say what kind of branch has just been
+	// taken, and CallBits must be clear when a function is called. Both may be zero.
+	Flags                Reg
+	BranchBits, CallBits uint64
 	// Jump describes [Prober.AppendJump].
 	Jump Branch
 
@@ -67,6 +71,14 @@ type ABI struct {
 func (a *ABI) Reg(name string) (Reg, bool) {
 	i := slices.IndexFunc(a.Regs, func(r RegInfo) bool { return slices.Contains(r.Names, name) })
 	return Reg(i), i >= 0
+}
+
+// Moved readies the registers of a thread that was stopped at from, and that may
+// go on elsewhere, where it did not branch to.
+func (a *ABI) Moved(r *Regs, from uint64) {
+	if r[a.PC] != from && a.BranchBits != 0 {
+		r[a.Flags] &^= a.BranchBits
+	}
 }
 
 // SystemABI is how a program calls Linux.

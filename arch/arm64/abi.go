@@ -28,6 +28,8 @@ var abi = arch.ABI{
 	GoG:    28,
 
 	Trap: []byte{0x00, 0x00, 0x20, 0xd4}, // brk #0
+	// With PSTATE.BTYPE set, anything but a landing pad faults in a guarded page.
+	Flags: regFlags, BranchBits: 3 << 10,
 	Jump: arch.Branch{Len: 4, Reach: 1<<27 - 4},
 
 	System: arch.SystemABI{

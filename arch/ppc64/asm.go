@@ -12,11 +12,12 @@ type asm struct {
 	buf   []byte
 	start int    // the length of buf before
 	base  uint64 // the address that buf[0] would have
+	spill int64  // the frame of borrow
 	err   error
 }
 
 func (b *Backend) assemble(dst []byte, at uint64) asm {
-	a := asm{Backend: b, buf: dst, start: len(dst), base: at - uint64(len(dst))}
+	a := asm{Backend: b, buf: dst, start: len(dst), base: at - uint64(len(dst)), spill: frameSize(arch.Env{})}
 	a.aligned(at)
 	return a
 }
@@ -140,9 +141,6 @@ func (a *asm) aim(to arch.Callee) {
 	a.emit(ld(r11, -8, r1), mtspr(ctr, r12))
 }
 
-// spillFrame clears the red zone, and has room for one register.
-const spillFrame = redZone + 32
-
 // borrow frees r until giveBack, wherever the thread may be.
-func (a *asm) borrow(r reg)   { a.emit(push(spillFrame), std(r, 8, r1)) }
-func (a *asm) giveBack(r reg) { a.emit(ld(r, 8, r1), pop(spillFrame)) }
+func (a *asm) borrow(r reg)   { a.emit(push(a.spill), std(r, 8, r1)) }
+func (a *asm) giveBack(r reg) { a.emit(ld(r, 8, r1), pop(a.spill)) }

@@ -12,8 +12,11 @@ const (
 )
 
 func frameSize(env arch.Env) int64 {
-	if env.NoRedZone {
+	switch {
+	case env.NoRedZone:
 		return 32
+	case env.Kernel:
+		return 32 + 288
 	}
 	return 32 + redZone
 }
@@ -50,7 +53,7 @@ const (
 )
 
 // saves maps each register to its offset from r1, or zero if it is not saved.
-// All of them together take 35 of the red zone's 36 doublewords.
+// All of them together take 35 of the 36 doublewords that even a kernel's interrupts spare.
 type saves struct {
 	offset [savedCount]int64
 	lowest int64

@@ -8,7 +8,7 @@ import (
 
 // AppendMovedGo implements [arch.GoMover]. Without a frame, LR is right as it is.
 func (b *Backend) AppendMovedGo(dst []byte, at uint64, code []byte, in arch.Insn, before []byte) ([]byte, bool, error) {
-	moved, err := b.AppendMoved(dst, at, code, in)
+	moved, err := b.appendMoved(dst, at, code, in, arch.Env{NoRedZone: true})
 	if err != nil || !b.followsPointer(code) || !b.opensGoFrame(before) {
 		return moved, false, err
 	}

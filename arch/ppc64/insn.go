@@ -90,8 +90,9 @@ const (
 // branchReach is how far an I-form branch goes in both directions.
 const branchReach = 1<<25 - 4
 
-// redZone is how much may be live below r1. Signals and interrupts spare it.
-const redZone = 288
+// redZone is how much below r1 is to be spared by code that runs without a call
+// (ELFv2, "Protected Zone"). Compilers, ELFv1 and Linux's own code keep to 288.
+const redZone = 512
 
 func primary(w uint32) uint32  { return w >> 26 }
 func extended(w uint32) uint32 { return w >> 1 & 0x3ff }

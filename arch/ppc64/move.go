@@ -16,6 +16,10 @@ func (b *Backend) AppendJump(dst []byte, at, to uint64) ([]byte, error) {
 // AppendMoved implements [arch.Prober]. Data is reached from anywhere. A
 // branch must be within 32 MiB of its target, as any longer one needs CTR.
 func (b *Backend) AppendMoved(dst []byte, at uint64, code []byte, in arch.Insn) ([]byte, error) {
+	return b.appendMoved(dst, at, code, in, arch.Env{})
+}
+
+func (b *Backend) appendMoved(dst []byte, at uint64, code []byte, in arch.Insn, env arch.Env) ([]byte, error) {
 	if decoded, ok := b.Decode(code, in.Addr); !ok || decoded.Len != in.Len {
 		return dst, fmt.Errorf("instruction at %#x %w: it is incomplete", in.Addr, arch.ErrImmovable)
 	}
@@ -24,6 +28,7 @@ func (b *Backend) AppendMoved(dst []byte, at uint64, code []byte, in arch.Insn) 
 		return dst, fmt.Errorf("%s %w: %s", text, arch.ErrImmovable, why)
 	}
 	a := b.assemble(dst, at)
+	a.spill = frameSize(env)
 	switch w := b.word(code); {
 	case primary(w) == opPrefix:
 		a.movePrefixed(w, b.word(code[4:]), in.Addr)

@@ -49,8 +49,8 @@ func TestDecode(t *testing.T) {
 func TestAppendMoved(t *testing.T) {
 	const (
 		near, far = origin + 0x1000, 1 << 40
-		setLR     = `f821fec1 stdu r1,-320(r1); f8010008 std r0,8(r1); 3c000001 lis r0,1; 60000004 ori r0,r0,4;
-			7c0803a6 mtlr r0; e8010008 ld r0,8(r1); 38210140 addi r1,r1,320;`
+		setLR     = `f821fde1 stdu r1,-544(r1); f8010008 std r0,8(r1); 3c000001 lis r0,1; 60000004 ori r0,r0,4;
+			7c0803a6 mtlr r0; e8010008 ld r0,8(r1); 38210220 addi r1,r1,544;`
 	)
 	for _, c := range []struct {
 		code string
@@ -73,8 +73,8 @@ func TestAppendMoved(t *testing.T) {
 		{"04100000; e4600010 pld r3,16", near + 60, "60000000 nop; 0413ffff; e460efd0", nil},
 		{"06000001; 38640000 paddi r3,r4,65536", near + 60, "60000000 nop; 06000001; 38640000", nil},
 		{"06100000; 38600010 pla r3,16", far, "3c600001; 60630010", nil},
-		{"04100000; f5600010 pstd r11,16", far, `f821fec1; f9210008 std r9,8(r1); 3d200001; 61290010;
-			04000000; f5690000 pstd r11,0(r9); e9210008; 38210140`, nil},
+		{"04100000; f5600010 pstd r11,16", far, `f821fde1; f9210008 std r9,8(r1); 3d200001; 61290010;
+			04000000; f5690000 pstd r11,0(r9); e9210008; 38210220`, nil},
 		{"04100000; e4200010 pld r1,16", far, "", arch.ErrReach},
 		{"4e800021 blrl", near, "", arch.ErrReach},
 		{"0b090000 tdnei r9,0", near, "", arch.ErrImmovable},

@@ -49,6 +49,8 @@ var abi = arch.ABI{
 	Result:    arch.Reg(rax),
 	RedZone:   redZone,
 
+	Flags: regFlags, CallBits: 1 << 10, // the direction flag
+
 	GoArgs: abiRegs(rax, rbx, rcx, rdi, rsi, r8, r9, r10, r11),
 	GoG:    arch.Reg(r14),
 

@@ -160,6 +160,7 @@ func (b *sharedBuilder) findBlock(block arch.Temp, out label) {
 	b.jump(out)
 
 	// The key goes first: the slot may be read by another thread with this hash.
+	// Pairs with byThread and byStack, whose load of the key depends on the slot.
 	b.place(cache)
 	b.store(t0, block, blockKey)
 	b.cacheSlot(t1, privateByThread, t0, t2)
@@ -178,7 +179,7 @@ func (b *sharedBuilder) work(job Job, block arch.Temp, full, out label) {
 	case Mark, Record:
 		const head = t0
 		b.load(head, block, blockHead)
-		// Pairs with the store in drain: the tracer is done with the slot.
+		// Pairs with the store in giveRoom: the tracer is done with the slot.
 		b.access(arch.OpLoadAcquire, 8, t2, block, blockLimit)
 		b.branch(arch.OpIfBelow, t2, head, full)
 		b.imm(arch.OpAnd, t2, head, ringSize-1)
@@ -204,7 +205,7 @@ func (b *sharedBuilder) handOver(block arch.Temp, start, out label) {
 	b.fillMailbox(box)
 	b.constant(t0, mailPosted)
 	b.store(t0, box, mailInUse)
-	// Pairs with the load in poll: the registers are there.
+	// Pairs with the load in serveMailbox: the registers are there.
 	b.access(arch.OpStoreRelease, 4, t0, box, mailState)
 	posted := b.here()
 
@@ -261,6 +262,7 @@ func (b *sharedBuilder) ifTracerGone(gone label) {
 func (b *sharedBuilder) wakeTracer() {
 	awake := b.label()
 	// Pairs with sleep: either we see the flag, or the tracer sees our stores.
+	// It does the same for mailAsleep with serveMailbox, and blockAsleep with giveRoom.
 	b.op(arch.OpFence, 0)
 	b.constant(t0, b.agent.headerRegion.Start+headerAsleep)
 	b.access(arch.OpLoad, 4, t1, t0, 0)

@@ -79,6 +79,9 @@ func SetCall(b arch.Prober, mem patch.Text, r *arch.Regs, fn arch.Callee, ret ui
 		r[abi.Link] = ret
 	}
 	r[abi.SP], r[abi.PC] = sp, fn.Addr
+	if abi.CallBits != 0 {
+		r[abi.Flags] &^= abi.CallBits
+	}
 	if abi.Callee != arch.NoReg {
 		r[abi.Callee] = fn.Addr
 	}

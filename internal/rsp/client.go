@@ -53,7 +53,7 @@ func Dial(addr string) (*Client, error) {
 	}
 	conn, err := net.DialTimeout(network, addr, timeout)
 	if err != nil {
-		return nil, fmt.Errorf("no GDB stub at %q: %w", addr, err)
+		return nil, fmt.Errorf("no GDB stub at %q: %w; start qemu-user with -g, or qemu-system with -gdb, at that address", addr, err)
 	}
 	return New(conn)
 }

@@ -70,6 +70,19 @@ func TestHandlersChangeThePath(t *testing.T) {
 	})
 }
 
+// On arm64 the thread stops on a landing pad, and goes on at what is none.
+func TestHandlerReturnsFromAnIndirectCall(t *testing.T) {
+	bothWays(t, func(t *testing.T, m machine, traps kprobes.Traps) {
+		build(t, m.Toolchain, "libplug.so")
+		r := m.launch(t, "hard", "loaded_twice")
+		p := &kprobes.Probe{Module: "libplug.so", Symbol: "framed", Traps: traps, Pre: func(h kprobes.Hit) kprobes.Verdict { return h.Return(h.Arg(0) + 5) }}
+		s := r.session(p)
+		r.finish()
+		r.checkClean(s)
+		equal(t, "hits", p.Hits(), 2)
+	})
+}
+
 func TestConditionsAndRecords(t *testing.T) {
 	bothWays(t, func(t *testing.T, m machine, traps kprobes.Traps) {
 		var conditions []kprobes.Condition

@@ -18,6 +18,7 @@ import (
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/flow"
 	"github.com/ktext/ktext/internal/procfs"
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/kprobes"
 	"github.com/ktext/ktext/target"
 )
@@ -232,6 +233,9 @@ func TestProgramWhoseFileIsOutOfReach(t *testing.T) {
 		"namespace": `mkdir own && exec unshare -rm sh -c 'mount -t tmpfs own own && cp "$0" own && exec own/hard busy' "$0"`,
 	} {
 		t.Run(name, func(t *testing.T) {
+			for _, tool := range []string{"sh", "cp", "mkdir", "mount", "unshare"} {
+				testenv.Tool(t, tool, "dash, coreutils, mount and util-linux")
+			}
 			if name == "namespace" && exec.Command("unshare", "-rm", "true").Run() != nil {
 				t.Skip("this user cannot make a mount namespace")
 			}

@@ -278,7 +278,7 @@ var checks = map[string]func(t *testing.T, run func(args ...string) *guest){
 	},
 	"fork and exec": func(_ *testing.T, run func(...string) *guest) {
 		run("daemon").trapLeaf().refused("fork")
-		run("run", "/bin/true").trapLeaf().refused("exec")
+		run("run", testenv.Tool(t, "true", "coreutils")).trapLeaf().refused("exec")
 	},
 	"far away": func(t *testing.T, run func(...string) *guest) {
 		g := run("wait").trapLeaf()

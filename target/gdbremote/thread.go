@@ -48,8 +48,10 @@ func (t *thread) SetRegs(r *arch.Regs) error {
 	if err := t.fetch(); err != nil {
 		return err
 	}
-	err := t.p.regs.Write(t.id, &t.regs, r)
-	t.regs, t.cached = *r, err == nil
+	regs := *r
+	t.p.abi.Moved(&regs, t.pc())
+	err := t.p.regs.Write(t.id, &t.regs, &regs)
+	t.regs, t.cached = regs, err == nil
 	return err
 }
 

@@ -53,7 +53,8 @@ func checkCPU() error { return nil }
 // swapContext is a call that sets the signal mask.
 const swapContext = unix.SYS_SWAPCONTEXT
 
-var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_RECV, unix.SYS_SEND}
+// glibc makes semop and semtimedop through ipc.
+var hostUnrestarted = []uint64{unix.SYS_EPOLL_WAIT, unix.SYS_IPC, unix.SYS_RECV, unix.SYS_SEND}
 
 // announcer is a function that only calls getpid: li r0,20; sc; blr.
 var announcer = []byte{unix.SYS_GETPID, 0, 0, 0x38, 2, 0, 0, 0x44, 0x20, 0, 0x80, 0x4e}

@@ -94,10 +94,11 @@ func (t *thread) SetRegs(r *arch.Regs) error {
 
 // merged returns the thread's fetched registers with r in their place.
 func (t *thread) merged(r *arch.Regs) rawRegs {
-	raw := t.raw
+	raw, regs := t.raw, *r
+	t.p.abi.Moved(&regs, *t.reg(t.p.abi.PC))
 	for i := range t.p.abi.Regs {
 		if at := t.p.abi.Regs[i].Ptrace; at >= 0 {
-			raw[at] = r[i]
+			raw[at] = regs[i]
 		}
 	}
 	return raw

@@ -16,7 +16,9 @@ static long (*pick(unsigned long hwcap))(long) {
 	return hwcap ? chosen : passed_over;
 }
 long picked(long) __attribute__((ifunc("pick")));
-long calls_picked(long x) { return picked(x) + 1; }
+PROBED long framed(long x) { return picked(x) + 3; }
+static long (*volatile by_pointer)(long) = framed;
+long calls_picked(long x) { return by_pointer(x) - 2; }
 
 __attribute__((noipa, symver("versioned@OLD"))) long old_version(long x) { return x + 1; }
 __attribute__((noipa, symver("versioned@@NEW"))) long new_version(long x) { return x + 2; }

@@ -110,6 +110,7 @@ static void *by_epoll(void *unused) {
 
 int main(int argc, char **argv) {
 	self = argv[0];
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); // under Yama, a sibling may then attach
 	long n = argc > 2 ? atol(argv[2]) : 0;
 	pthread_t t[8];
 	pid_t pid;
