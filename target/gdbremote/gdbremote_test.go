@@ -276,7 +276,7 @@ var checks = map[string]func(t *testing.T, run func(args ...string) *guest){
 		sure(g.Close())
 		g.runsOn()
 	},
-	"fork and exec": func(_ *testing.T, run func(...string) *guest) {
+	"fork and exec": func(t *testing.T, run func(...string) *guest) {
 		run("daemon").trapLeaf().refused("fork")
 		run("run", testenv.Tool(t, "true", "coreutils")).trapLeaf().refused("exec")
 	},
