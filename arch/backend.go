@@ -143,6 +143,14 @@ type Step struct {
 	Phase uint8
 }
 
+// CachingWrapper is a Wrapper whose wrapper has to ask the CPU what there is to
+// save, which is slow.
+type CachingWrapper interface {
+	// AppendCachingWrapper is AppendWrapper with a byte of the same file in which
+	// to keep the answer. That byte is writable, and starts as zero.
+	AppendCachingWrapper(dst []byte, at uint64, form *Form, cache uint64, to Callee) ([]byte, error)
+}
+
 // Wrapper is a Backend that lets sites call ordinary C functions.
 type Wrapper interface {
 	// AppendWrapper adds position-independent code that every site of the

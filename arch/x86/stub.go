@@ -39,9 +39,14 @@ func (Backend) Follow(text arch.Code, addr, _ uint64) (arch.Lead, bool) {
 	return arch.Lead{Addr: relTarget(addr+uint64(end), code[end-4:]), Slot: true, Size: min(size, len(code))}, true
 }
 
-// AppendWrapper implements [arch.Wrapper]. In a program the wrapper needs a CPU
-// with XSAVE, and 3 KiB of stack. In a kernel it leaves vector state alone.
-func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, to arch.Callee) ([]byte, error) {
+// AppendWrapper implements [arch.Wrapper]. In a program the wrapper needs 3 KiB
+// of stack. In a kernel it leaves vector state alone.
+func (b Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, to arch.Callee) ([]byte, error) {
+	return b.AppendCachingWrapper(dst, at, form, 0, to)
+}
+
+// AppendCachingWrapper implements [arch.CachingWrapper].
+func (Backend) AppendCachingWrapper(dst []byte, at uint64, form *arch.Form, cache uint64, to arch.Callee) ([]byte, error) {
 	l := layoutOf(form)
 	if l == nil {
 		return dst, errForm
@@ -51,13 +56,14 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 		areaSize   = 2688
 		header     = 512
 	)
-	volatile := []reg{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11}
+	volatile := []reg{rax, rcx, rdx, rbx, rsi, rdi, r8, r9, r10, r11}
 	a := newAsm(dst, at)
 	vectors := func(group reg) {
 		if int64(at) < 0 { // in a kernel
 			return
 		}
 		if group == 4 {
+			a.findXSAVE(cache)
 			a.mem(w64, opLea, rsp, rsp.plus(-areaSize))
 			a.constant(rax, 0)
 			for i := range int32(8) { // xrstor wants zeros where xsave does not write
@@ -66,7 +72,13 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 		}
 		a.constant(rax, components)
 		a.constant(rdx, 0)
+		a.raw("\x80\xfb\x02") // cmp $2,%bl
+		old := a.jump8(opJumpIf8 + ifNotEqual)
 		a.mem(w64, 0x1ae, group, rsp.plus(0))
+		done := a.jump8(opJump8)
+		a.land8(old)
+		a.mem(w64, 0x1ae, group-4, rsp.plus(0)) // fxsave64 or fxrstor64
+		a.land8(done)
 	}
 
 	a.push(rbp)
@@ -100,4 +112,23 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 	a.pop(rbp)
 	a.raw(ret)
 	return a.finish()
+}
+
+// findXSAVE sets %bl to 2 if XSAVE is enabled, and otherwise to 1. It changes
+// %rax to %rdx, and keeps the result at cache unless that is zero.
+func (a *asm) findXSAVE(cache uint64) {
+	const ask = "\xb8\x01\x00\x00\x00\x0f\xa2" + // mov $1,%eax; cpuid
+		"\x0f\xba\xe1\x1b\x0f\x92\xc3\xfe\xc3" // bt $27,%ecx, which is OSXSAVE; setc %bl; inc %bl
+	if cache == 0 {
+		a.raw(ask)
+		return
+	}
+	a.bytes(0x8a)
+	a.branch(0x1d, cache) // mov cache(%rip),%bl
+	a.raw("\x84\xdb")     // test %bl,%bl
+	known := a.jump8(opJumpIf8 + ifNotEqual)
+	a.raw(ask)
+	a.bytes(0x88)
+	a.branch(0x1d, cache) // mov %bl,cache(%rip)
+	a.land8(known)
 }

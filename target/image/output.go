@@ -139,6 +139,9 @@ func (o *output) segmentsWith(addr, offset, size uint64) (headers []elf.Prog64) 
 		if i == drop {
 			continue
 		}
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_W != 0 && p.Vaddr+p.Memsz == o.spareByte() {
+			p.Memsz++
+		}
 		headers = append(headers, elf.Prog64{
 			Type: uint32(p.Type), Flags: uint32(p.Flags), Off: p.Off, Vaddr: p.Vaddr, Paddr: p.Paddr, Filesz: p.Filesz, Memsz: p.Memsz, Align: p.Align,
 		})

@@ -157,6 +157,16 @@ func TestPatchedProgramsRun(t *testing.T) {
 	}
 }
 
+func TestPatchedProgramRunsWithoutXSAVE(t *testing.T) {
+	b := builds[0]
+	f := open(t, b.compile(t, false))
+	must(f.Call(sitesNamed(f, "work_"), "hook"))
+	got := testenv.Output(t, testenv.AMD64.Emulate(t, "-cpu", "qemu64", save(t, f, "on")))
+	if want := fmt.Sprintf("286 4 5 hits %d return 1\n", calls); got != want {
+		t.Errorf("it printed %q, want %q", got, want)
+	}
+}
+
 func TestPatchedLibraryRuns(t *testing.T) {
 	for _, c := range toolchains {
 		t.Run(c.Arch, func(t *testing.T) {

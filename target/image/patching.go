@@ -145,7 +145,11 @@ func (l *linker) targetOf(s arch.Site) (to uint64, err error) {
 			}
 		}
 		to = l.next()
-		l.code.Bytes, err = w.AppendWrapper(l.code.Bytes, to, s.Form, toc, arch.Callee{Addr: callee})
+		if c, caches := w.(arch.CachingWrapper); caches && l.spareByte() != 0 {
+			l.code.Bytes, err = c.AppendCachingWrapper(l.code.Bytes, to, s.Form, l.spareByte(), arch.Callee{Addr: callee})
+		} else {
+			l.code.Bytes, err = w.AppendWrapper(l.code.Bytes, to, s.Form, toc, arch.Callee{Addr: callee})
+		}
 	case restore && !s.Form.OwnStub:
 		to = l.next()
 		l.code.Bytes, err = l.backend.AppendStub(l.code.Bytes, to, s, 0, arch.Callee{Addr: l.addr, TOC: toc})

@@ -90,6 +90,24 @@ func (f *File) newSegment() *Section {
 	return f.edits.segment
 }
 
+// spareByte returns the address just past a program's data, if that is in the same
+// page and added code has a use for it, or zero. A copy with such code has one more
+// byte of .bss there.
+func (f *File) spareByte() (addr uint64) {
+	if _, wanted := f.backend.(arch.CachingWrapper); !wanted || f.kind != Program {
+		return 0
+	}
+	for _, p := range f.segments {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_W != 0 {
+			addr = max(addr, p.Vaddr+p.Memsz)
+		}
+	}
+	if addr%4096 == 0 {
+		return 0
+	}
+	return addr
+}
+
 // findPadding returns the longest padding in a kernel's text. It is one repeated
 // byte, with no symbol in it, after a function of known size or a label such as
 // __sched_text_end. Blank space after any other label may be filled at run time.
