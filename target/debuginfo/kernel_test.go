@@ -57,9 +57,15 @@ func TestKernelDWARFAgreesWithBTF(t *testing.T) {
 			}
 		}
 		if k.Arch != "ppc64el" {
-			i := only(t, dwarf, "handle_signal")
-			if _, err := walk(i, "ksig.sig"); !i.Inlined || err != nil && !errors.Is(err, debuginfo.ErrUnavailable) {
-				t.Errorf("%v: %v", i, err)
+			// In 6.1 for arm64, its one copy has two ways in.
+			entries := must(dwarf.Functions("handle_signal"))
+			if len(entries) == 0 {
+				t.Error("handle_signal is not found")
+			}
+			for _, i := range entries {
+				if _, err := walk(i, "ksig.sig"); !i.Inlined || i.Doubt() != nil || err != nil && !errors.Is(err, debuginfo.ErrUnavailable) {
+					t.Errorf("%v: %v, %v", i, i.Doubt(), err)
+				}
 			}
 		}
 		_, module := open(t, k.DebugModule(t), dwarf)
