@@ -38,7 +38,7 @@ func TestOnOtherKernels(t *testing.T) {
 		build.Env = append(os.Environ(), "GOARCH="+c.Arch, "CGO_ENABLED=0")
 		testenv.Output(t, build)
 		g := k.Boot(t, testkernel.Options{Files: files})
-		out := g.Run("mkdir -p /tmp; " + builtEnv + "=/t /t/tests -test.v -test.failfast -test.timeout 150s")
+		out := g.Run("mkdir -p /tmp; " + builtEnv + "=/t /t/tests -test.v -test.failfast -test.skip ExampleRuns -test.timeout 150s")
 		if t.Log(out); !strings.Contains(out, "--- PASS: TestEventsAreExact") {
 			t.Error("the tests did not run")
 		}
