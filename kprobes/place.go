@@ -121,18 +121,13 @@ func (p *point) bindFirst(modules []module) error {
 }
 
 func unknownSymbol(at place, modules []module) error {
-	hint := names.Suggest(at.symbol, func(yield func(string) bool) {
-		for _, m := range modules {
-			if at.excludes(m.Object) {
-				continue
-			}
-			for _, f := range m.Object.Funcs() {
-				if !yield(f.Name) {
-					return
-				}
-			}
+	var within []target.Object
+	for _, m := range modules {
+		if !at.excludes(m.Object) {
+			within = append(within, m.Object)
 		}
-	})
+	}
+	hint := names.Suggest(at.symbol, names.OfFuncs(within...))
 	if hint == "" && at.module == "" {
 		hint = "; if it is in a library that loads later, name that too"
 	}

@@ -237,7 +237,7 @@ func noMatch(p pattern, within []target.Object, mayLoad bool) error {
 func isStripped(o target.Object) bool {
 	unnamed := 0
 	for _, fn := range o.Funcs() {
-		if strings.HasPrefix(fn.Name, "sub_") {
+		if strings.HasPrefix(fn.Name, names.UnnamedPrefix) {
 			unnamed++
 		}
 	}

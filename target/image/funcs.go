@@ -8,18 +8,16 @@ import (
 	"strings"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/target"
 )
-
-// unnamedPrefix and an address in hex name a function that has no symbol.
-const unnamedPrefix = "sub_"
 
 // paddingPrefix starts the name of the padding before one of Linux's functions.
 const paddingPrefix = "__pfx_"
 
 func unnamed(addr uint64) string {
 	var buf [32]byte
-	return string(strconv.AppendUint(append(buf[:0], unnamedPrefix...), addr, 16))
+	return string(strconv.AppendUint(append(buf[:0], names.UnnamedPrefix...), addr, 16))
 }
 
 // sizeless reports whether the symbols do not say where functions end.

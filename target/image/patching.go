@@ -218,13 +218,7 @@ func (f *File) findHook(name string) (hook, error) {
 	for range f.named(name) {
 		return hook{}, fmt.Errorf("%s is not a function that it defines, and has no PLT entry; call it somewhere, without -fno-plt", name)
 	}
-	hint := names.Suggest(name, func(yield func(string) bool) {
-		for _, fn := range f.Funcs() {
-			if !yield(fn.Name) {
-				return
-			}
-		}
-	})
+	hint := names.Suggest(name, names.OfFuncs(f))
 	return hook{}, fmt.Errorf("neither defines nor imports %s%s", name, cmp.Or(hint, "; link that function in"))
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/target"
 )
 
@@ -178,7 +179,7 @@ func (f *File) includeSites(funcs []target.Func) {
 		}
 		s := f.textAt(e.addr)
 		if len(funcs) == 0 || s == nil || funcs[0].Start-e.addr > maxLeadIn || !s.Range().Contains(funcs[0].Start) ||
-			!strings.HasPrefix(funcs[0].Name, unnamedPrefix) {
+			!strings.HasPrefix(funcs[0].Name, names.UnnamedPrefix) {
 			continue
 		}
 		site, _, ok := f.backend.Recognize(s.code(), arch.Query{Entry: e.addr})

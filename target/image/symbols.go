@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ktext/ktext/internal/cursor"
+	"github.com/ktext/ktext/internal/names"
 	"github.com/ktext/ktext/target"
 )
 
@@ -252,7 +253,7 @@ func (f *File) Lookup(name string) (found []target.Symbol) {
 			}
 		}
 	})
-	if digits, ok := strings.CutPrefix(name, unnamedPrefix); ok && found == nil {
+	if digits, ok := strings.CutPrefix(name, names.UnnamedPrefix); ok && found == nil {
 		addr, _ := strconv.ParseUint(digits, 16, 64)
 		if fn := f.FuncAt(addr); fn != nil && fn.Name == name {
 			return []target.Symbol{{Addr: fn.Start, Size: fn.Len(), Kind: target.FuncSymbol}}
