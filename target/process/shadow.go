@@ -26,15 +26,19 @@ func (t *thread) checkShadowStack(starting bool) error {
 	var gcs [3]uint64 // struct user_gcs, which starts with the features that are on
 	_, err := regset(unix.PTRACE_GETREGSET, t.tid, ntARMGCS, gcs[:])
 	has := err == nil && gcs[0]&1 != 0 || slices.Contains(procfs.ReadStatus(t.tid).Field("x86_Thread_features"), "shstk")
-	if environ, _ := t.space.readFile("environ"); !has && starting && asksForShadowStack(string(environ)) {
-		cpus, _ := os.ReadFile(cpuInfo)
-		has = slices.ContainsFunc(strings.Fields(string(cpus)), func(flag string) bool { return flag == "user_shstk" || flag == "gcs" })
-	}
-	if has {
+	if has || starting && t.space.willHaveShadowStack() {
 		return fmt.Errorf("process %d runs with a shadow stack, which probes would trip; "+
 			"start it without that setting in GLIBC_TUNABLES: %w", t.tgid, errors.ErrUnsupported)
 	}
 	return nil
+}
+
+func (s *space) willHaveShadowStack() bool {
+	if environ, _ := s.readFile("environ"); !asksForShadowStack(string(environ)) {
+		return false
+	}
+	cpus, _ := os.ReadFile(cpuInfo)
+	return slices.ContainsFunc(strings.Fields(string(cpus)), func(flag string) bool { return flag == "user_shstk" || flag == "gcs" })
 }
 
 var cpuInfo = "/proc/cpuinfo"
