@@ -222,10 +222,11 @@ func (l *loaded) install(stubs []*stub) ([]*stub, error) {
 		i += n
 	}
 	for _, st := range stubs {
-		if st.way >= byTrap {
-			l.traps++
+		if st.way < byTrap {
+			continue
 		}
-		if b := l.space.breaker; b != nil && st.way >= byTrap {
+		l.traps++
+		if b := l.space.breaker; b != nil {
 			err = errors.Join(err, b.SetTrap(l.Bias+st.Start))
 			if st.post != 0 {
 				err = errors.Join(err, b.SetTrap(st.postTrap()))
@@ -263,9 +264,9 @@ func (l *loaded) remove(stubs []*stub) error {
 	for _, st := range stubs {
 		if st.way >= byTrap {
 			l.traps--
-		}
-		if s.breaker != nil && st.way >= byTrap {
-			err = errors.Join(err, s.breaker.ClearTrap(l.Bias+st.Start))
+			if s.breaker != nil {
+				err = errors.Join(err, s.breaker.ClearTrap(l.Bias+st.Start))
+			}
 		}
 		err = errors.Join(err, s.disarmPost(st))
 	}
