@@ -4,7 +4,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -51,7 +50,7 @@ func handlerRows(b *bench) []row {
 	// recent kernels turn one of the nops into a call.
 	uprobe := func(name, first string) *figure {
 		return measure("bpftrace, uprobe on "+name, func() float64 {
-			hot := b.hot(calls, fmt.Sprintf("-DFIRST=%q", first), "-fcf-protection=none")
+			hot := b.hotFrom(calls, first)
 			out := output(b.tool("bpftrace", "-e", "uprobe:"+hot[0]+":leaf /pid == cpid/ { @hits = count() }", "-c", strings.Join(hot, " ")))
 			b.expect("hits", int(number(out, "@hits: ")), calls)
 			return number(out, "ns=")
@@ -59,7 +58,7 @@ func handlerRows(b *bench) []row {
 	}
 	nop5 := uprobe("a 5-byte nop", ".byte 0x0f,0x1f,0x44,0,0")
 	nop10 := uprobe("a 10-byte nop", ".byte 0x66,0x2e,0x0f,0x1f,0x84,0,0,0,0,0")
-	push := uprobe("a push", "push %%rbx; pop %%rbx")
+	push := uprobe("a push", pushFirst)
 	b.once(nop5, nop10, push)
 	peer := least(nop5, nop10, push)
 	peer.samples = nil

@@ -130,6 +130,13 @@ func (b *bench) hot(calls int, flags ...string) []string {
 	return []string{b.build("gcc", append(flags, "hot.c")...), strconv.Itoa(calls)}
 }
 
+// hotFrom is hot for a leaf that starts with some assembly, such as pushFirst.
+func (b *bench) hotFrom(calls int, first string) []string {
+	return b.hot(calls, fmt.Sprintf("-DFIRST=%q", first), "-fcf-protection=none")
+}
+
+const pushFirst = "push %%rbx; pop %%rbx"
+
 // untraced measures a workload by itself.
 func (b *bench) untraced(workload []string) *figure {
 	return measure("untraced", func() float64 { return ownTime(b.command(workload[0], workload[1:]...)) })

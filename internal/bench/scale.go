@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -63,17 +64,13 @@ func clangRows(b *bench) []row {
 }
 
 func probeRows(b *bench) []row {
-	// The peer can probe only a first instruction that it emulates this quickly.
-	hot := func(calls int) []string {
-		return b.hot(calls, `-DFIRST="push %%rbx; pop %%rbx"`, "-fcf-protection=none")
-	}
 	pair := func(work string, calls int, time func(*exec.Cmd) float64, script string, flags ...string) row {
-		workload := hot(calls)
+		workload := b.hotFrom(calls, pushFirst) // which the peer emulates, and need not step
 		peer := measure("bpftrace", func() float64 {
 			return time(b.tool("bpftrace", "-o", os.DevNull, "-e", fmt.Sprintf(script, workload[0]), "-c", strings.Join(workload, " ")))
 		})
 		ours := measure("", func() float64 {
-			return time(b.ktext(append(append(append([]string{"probe", "-o", os.DevNull}, flags...), "--"), workload...)...))
+			return time(b.ktext(slices.Concat([]string{"probe", "-o", os.DevNull}, flags, []string{"--"}, workload)...))
 		})
 		b.interleave(peer, ours)
 		return row{work: work, peer: peer, ours: ours}
