@@ -78,13 +78,15 @@ func (c *cpu) SetRegs(r *arch.Regs) error {
 		if err := c.load(); err != nil {
 			return err
 		}
+		want := *r
+		l.k.abi.Moved(&want, c.regs[l.k.abi.PC])
 		// The flags may share a register with the mode.
 		raised := l.view.raised
-		if err := errors.Join(l.leaveView(), l.regs.Write(c.thread, &c.regs, r)); err != nil {
+		if err := errors.Join(l.leaveView(), l.regs.Write(c.thread, &c.regs, &want)); err != nil {
 			c.cached = false
 			return err
 		}
-		if c.regs = *r; raised {
+		if c.regs = want; raised {
 			return l.enterView(l.view.cpu)
 		}
 		return nil
