@@ -31,6 +31,11 @@ type pendingCall struct {
 	flags          callFlags
 }
 
+// handOver ends a goroutine's use of a call. Its thread's next hit may be served
+// by another, and Go's memory model knows no order that runs through the target.
+// It pairs with any load of the owner.
+func (c *pendingCall) handOver() { c.owner.Add(0) }
+
 type callFlags uint8
 
 const (
@@ -61,6 +66,7 @@ func mix(key, word uint64) uint64 {
 func (t *callTable) find(key uint64) int {
 	for i := range uint64(callProbes) {
 		if slot := (key + i) & uint64(len(t.keys)-1); t.keys[slot].Load() == key {
+			t.calls[slot].owner.Load() // pairs with handOver
 			return int(slot)
 		}
 	}

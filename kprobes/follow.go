@@ -73,7 +73,9 @@ func (f *function) entered(h Hit) {
 	key := f.key(h, h.SP())
 	var under *pendingCall
 	if slot := f.table.find(key); slot >= 0 {
-		switch call := &f.table.calls[slot]; {
+		call := &f.table.calls[slot]
+		defer call.handOver()
+		switch {
 		case call.flags&looping != 0:
 			call.flags &^= looping
 			return
@@ -92,6 +94,7 @@ func (f *function) entered(h Hit) {
 		return
 	}
 	call := &f.table.calls[slot]
+	defer call.handOver()
 	call.returnAddr = returnAddr
 	if f.Entry != nil && !f.Entry(h, f.view(call)) {
 		f.end(slot)
@@ -192,6 +195,7 @@ func (f *function) exited(h Hit, exit detour.Exit, foreign bool) {
 		return
 	}
 	call := &f.table.calls[slot]
+	defer call.handOver()
 	if foreign {
 		if returnAddr, _ := h.ReturnAddr(); returnAddr != call.returnAddr || call.flags&leftByTail == 0 {
 			return

@@ -13,6 +13,7 @@ func (k kin) Forked(parent, child target.Thread) {
 		if from.tid.Load() != int32(parent.ID()) {
 			return
 		}
+		defer from.handOver()
 		key := mix(f.processKey(uint64(from.salt), pid), from.sp)
 		if from.depth > 0 {
 			key = mix(key, uint64(from.depth))
@@ -25,6 +26,7 @@ func (k kin) Forked(parent, child target.Thread) {
 			to := &f.table.calls[slot]
 			to.returnAddr, to.stacked, to.depth, to.flags = from.returnAddr, from.stacked, from.depth, from.flags
 			copy(f.view(to).Data, f.view(from).Data)
+			to.handOver()
 		}
 	})
 }
