@@ -35,12 +35,18 @@ func launch(tb testing.TB, program string, args ...string) *session {
 	s.process, err = process.Launch(cmd)
 	s.must(err)
 	tb.Cleanup(func() { s.must(s.process.Close()) })
+	s.acquire()
+	return s
+}
+
+func (s *session) acquire() {
+	s.tb.Helper()
+	var err error
 	s.Engine, err = detour.Acquire(s.process)
 	s.must(err)
 	cancel, err := s.Watch(func(m target.Module, _ bool) { s.modules = append(s.modules, m) })
 	s.must(err)
 	cancel()
-	return s
 }
 
 func (s *session) must(err error) {

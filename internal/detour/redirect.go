@@ -98,7 +98,7 @@ func (l *loaded) publishOriginals(come, gone []*stub) (err error) {
 		}
 	}
 	for _, st := range come {
-		if st.redirect != nil {
+		if st.redirect != nil && !l.differs(st, false) {
 			err = errors.Join(err, l.publish(st, st.addr+uint64(st.redirect.original)))
 		}
 	}
