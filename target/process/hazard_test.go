@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -26,23 +27,12 @@ import (
 
 // roles are what this test program does when a test runs it again.
 var roles = map[string]func(args []string){
-	// It borrows memory until it is killed.
-	"borrower": func(args []string) {
-		p := get(process.Attach(get(strconv.Atoi(args[0]))))
-		fmt.Println("ready")
-		for {
-			_ = p.Stop(func(spaces []target.Space) error {
-				for _, s := range spaces {
-					for range 3 {
-						if r, err := s.Alloc(target.Request{Size: 1}); err == nil {
-							_ = s.Free(r)
-						}
-					}
-				}
-				return nil
-			})
+	"borrower": untilKilled(func(s target.Space) {
+		if r, err := s.Alloc(target.Request{Size: 1}); err == nil {
+			_ = s.Free(r)
 		}
-	},
+	}),
+	"caller": untilKilled(func(s target.Space) { _, _ = s.Call(arch.Callee{Addr: symbol(s, "leaf")}, 1) }),
 	// It gives up root, and says what comes of tracing.
 	"nobody": func(args []string) {
 		sure(errors.Join(syscall.Setgid(65534), syscall.Setuid(65534)))
@@ -69,6 +59,22 @@ var roles = map[string]func(args []string){
 	},
 }
 
+// untilKilled is a role that attaches to a process and does one thing for ever.
+func untilKilled(do func(target.Space)) func(args []string) {
+	return func(args []string) {
+		p := get(process.Attach(get(strconv.Atoi(args[0]))))
+		fmt.Println("ready")
+		for {
+			_ = p.Stop(func(spaces []target.Space) error {
+				for _, s := range slices.Repeat(spaces, 3) {
+					do(s)
+				}
+				return nil
+			})
+		}
+	}
+}
+
 //go:noinline
 func spin(begun *atomic.Int32) {
 	for begun.Add(1); begun.Load() > 0; {
@@ -89,7 +95,8 @@ func TestProgramSurvivesOurDeath(t *testing.T) {
 		t.Skip("only on amd64 can a thread that we have borrowed find its way back alone")
 	}
 	random := rand.New(rand.NewPCG(5, 6))
-	for _, mode := range []string{"restless", "reexec"} {
+	for _, test := range [][2]string{{"restless", "borrower"}, {"reexec", "borrower"}, {"restless", "caller"}} {
+		mode, role := test[0], test[1]
 		// Each program is traced no more often than its vDSO has room for what we leave there.
 		for range rounds(6) {
 			r := start(t, subject(t, "subject"), mode)
@@ -97,7 +104,7 @@ func TestProgramSurvivesOurDeath(t *testing.T) {
 				r.expect("ready")
 			}
 			for range 2 {
-				tracer := start(t, get(os.Executable()), "borrower", strconv.Itoa(r.cmd.Process.Pid)).expect("ready")
+				tracer := start(t, get(os.Executable()), role, strconv.Itoa(r.cmd.Process.Pid)).expect("ready")
 				time.Sleep(time.Duration(random.IntN(5000)) * time.Microsecond)
 				must(t, tracer.cmd.Process.Kill())
 				_ = tracer.cmd.Wait()

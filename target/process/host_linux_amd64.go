@@ -23,6 +23,8 @@ const (
 	rawRDI     = 14
 	rawOrigRAX = 15
 	rawRIP     = 16
+	rawFlags   = 18
+	rawRSP     = 19
 	rawFSBase  = 21
 	rawWords   = 27
 )
@@ -65,22 +67,31 @@ var announcer = []byte{0x6a, unix.SYS_GETPID, 0x58, 0x0f, 0x05, 0xc3}
 
 func (t *thread) keepRestart(uint64) error { return nil }
 
+// callEnd turns a function's return into a system call, with the result as its
+// first argument: mov %rax, %rdi; mov $39, %eax.
+var callEnd = []byte{0x48, 0x89, 0xc7, 0xb8, unix.SYS_GETPID, 0, 0, 0}
+
 // lifeline returns a system call instruction, and then code that gives the
 // thread back its mask and its fetched registers. That runs only if we die.
-func (t *thread) lifeline(mask uint64) []byte {
+// With afterCall, it begins with callEnd, and may use the stack.
+func (t *thread) lifeline(mask uint64, afterCall bool) []byte {
 	r := t.raw
 	if number, errno, _ := r.syscall(); r.rewindsOnResume() {
 		if r[rawRIP], r[rawRAX] = r[rawRIP]-2, number; errno == restartBlock {
 			r[rawRAX] = unix.SYS_RESTART_SYSCALL
 		}
 	}
-	code := []byte{0x0f, 0x05} // syscall
+	var code []byte
+	if afterCall {
+		code = slices.Clone(callEnd)
+	}
+	code = append(code, 0x0f, 0x05) // syscall
 	word := func(v uint64) { code = binary.LittleEndian.AppendUint64(code, v) }
 	mov := func(reg byte, v uint64) { // movabs, which leaves the flags alone
 		code = append(code, 0x48|reg>>3, 0xb8|reg&7)
 		word(v)
 	}
-	const rax, rcx, rdx, rsi, rdi = 0, 1, 2, 6, 7
+	const rax, rcx, rdx, rsp, rsi, rdi = 0, 1, 2, 4, 6, 7
 	code = append(code, 0xeb, 8) // jmp over the mask
 	word(mask)
 	code = append(code, 0x48, 0x8d, 0x35, 0xf1, 0xff, 0xff, 0xff) // lea -15(%rip), %rsi
@@ -93,6 +104,11 @@ func (t *thread) lifeline(mask uint64) []byte {
 		{rax, rawRAX}, {rcx, rawRCX}, {rdx, rawRDX}, {rsi, rawRSI}, {rdi, rawRDI}, {8, rawR8}, {9, rawR9}, {10, rawR10}, {11, rawR11},
 	} {
 		mov(m.reg, r[m.raw])
+	}
+	if afterCall {
+		code = binary.LittleEndian.AppendUint32(append(code, 0x68), uint32(r[rawFlags])) // push
+		code = append(code, 0x9d)                                                        // popf
+		mov(rsp, r[rawRSP])
 	}
 	code = append(code, 0xff, 0x25, 0, 0, 0, 0) // jmp *0(%rip)
 	word(r[rawRIP])

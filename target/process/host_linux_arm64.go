@@ -58,4 +58,4 @@ func (t *thread) keepRestart(mask uint64) error {
 }
 
 // No jump reaches everywhere without the use of a register.
-func (t *thread) lifeline(uint64) []byte { return nil }
+func (t *thread) lifeline(uint64, bool) []byte { return nil }

@@ -62,4 +62,4 @@ var announcer = []byte{unix.SYS_GETPID, 0, 0, 0x38, 2, 0, 0, 0x44, 0x20, 0, 0x80
 func (t *thread) keepRestart(uint64) error { return nil }
 
 // No jump reaches everywhere without the use of a register.
-func (t *thread) lifeline(uint64) []byte { return nil }
+func (t *thread) lifeline(uint64, bool) []byte { return nil }

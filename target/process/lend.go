@@ -147,7 +147,7 @@ func (t *thread) syscall(addr, number uint64, args ...uint64) (uint64, error) {
 	var regs arch.Regs
 	clean := func() {}
 	err := t.divert(faultSignals&^signalBit(unix.SIGTRAP), func(r *arch.Regs, mask uint64) error {
-		if at, undo := t.space.plant(t.lifeline(mask)); undo != nil {
+		if at, undo := t.space.plant(t.lifeline(mask, false)); undo != nil {
 			addr, clean = at, undo
 		}
 		inject.SetSyscall(t.p.abi, r, addr, number, args...)
@@ -176,33 +176,49 @@ func (t *thread) toSyscallStop() error {
 	return err
 }
 
-// call runs a function, which returns to address zero and faults there.
+// call runs a function. It returns to a lifeline, or for want of one, to address
+// zero, where it faults.
 func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
 	restore, err := t.saveVectors()
 	if err != nil {
 		return 0, err
 	}
 	abi := t.p.abi
-	var regs arch.Regs
-	err = t.divert(faultSignals, func(r *arch.Regs, _ uint64) error {
-		return inject.SetCall(t.p.backend, t.space, r, fn, 0, args...)
+	var (
+		line   arch.Range
+		result uint64
+	)
+	clean := func() {}
+	err = t.divert(faultSignals, func(r *arch.Regs, mask uint64) error {
+		code := t.lifeline(mask, true)
+		if at, undo := t.space.plant(code); undo != nil {
+			line, clean = arch.Range{Start: at, End: at + uint64(len(code))}, undo
+		}
+		return inject.SetCall(t.p.backend, t.space, r, fn, line.Start, args...)
 	}, func() error {
+		var regs arch.Regs
 		for {
-			if err := t.run(unix.PTRACE_CONT); err != nil {
+			if err := cmp.Or(t.run(unix.PTRACE_SYSCALL), t.Regs(&regs)); err != nil {
 				return err
 			}
-			if err := t.Regs(&regs); err != nil || regs[abi.PC] == 0 {
-				return err
+			switch sig := t.signal; {
+			case regs[abi.PC] == 0:
+				result = regs[abi.Result]
+				return nil
+			case line.Contains(regs[abi.PC]):
+				result = regs[abi.Args[0]]
+				return t.toSyscallStop() // its exit
+			case sig == 0: // a system call of its own
+			default: // it may have a probe in it
+				if addr, ok := t.trapAddress(); !ok || !t.p.observer.Trap(t, addr) {
+					return fmt.Errorf("the function at %#x raised %v at %#x", fn.Addr, sig, regs[abi.PC])
+				}
+				t.signal = 0
 			}
-			// The function may have a probe in it.
-			sig := t.signal
-			if addr, ok := t.trapAddress(); !ok || !t.p.observer.Trap(t, addr) {
-				return fmt.Errorf("the function at %#x raised %v at %#x", fn.Addr, sig, regs[abi.PC])
-			}
-			t.signal = 0
 		}
 	})
-	return regs[abi.Result], errors.Join(err, restore())
+	clean()
+	return result, errors.Join(err, restore())
 }
 
 // saveVectors returns a function that restores the registers which

@@ -177,6 +177,9 @@ func (s *space) Call(fn arch.Callee, args ...uint64) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	if _, err := s.findSyscall(); err != nil { // and with it, room for a lifeline
+		return 0, err
+	}
 	return t.call(fn, args)
 }
 
