@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -138,7 +139,16 @@ func (d *driver) arm() error {
 func (d *driver) optimize() error {
 	on := !d.traps || d.rand.IntN(2) == 0
 	d.log.did("optimize", on)
-	return d.session.SetOptimization(on)
+	return unlessCrowded(d.session.SetOptimization(on))
+}
+
+// unlessCrowded takes a refusal as an answer if a trap would leave no room for
+// the jump of a tracer or a callback, which have not asked for traps.
+func unlessCrowded(err error) error {
+	if errors.Is(err, syscall.EINVAL) && strings.Contains(err.Error(), "another probe would lose its place") {
+		return nil
+	}
+	return err
 }
 
 // switchTracer starts a trace, or ends one and reads it.
