@@ -183,6 +183,9 @@ func TestOtherGuests(t *testing.T) {
 			build := testkernel.Kernel{Arch: test.arch, Series: "6.12"}
 			s := session{build, build.Boot(t, testkernel.Options{GDB: true, Append: test.append, CPUs: test.cpus, Script: "dmesg -c >/dev/null"}), build.Image(t)}
 			stop := s.load("i=$((i+1))")
+			for range 8 { // Where its CPUs stop is a matter of chance.
+				check(t, dial(t, s.g, s.image).Close())
+			}
 			k := dial(t, s.g, s.image)
 			var records atomic.Uint64
 			session := probe(t, k,

@@ -3,6 +3,7 @@ package kernel
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ktext/ktext/arch"
@@ -13,9 +14,9 @@ const (
 	// slideStep divides every KASLR offset, and areaStep those within a textArea.
 	slideStep = 64 << 10
 	areaStep  = 2 << 20
-	// locateTime is how long we look while no CPU shows any of the kernel.
+	// locateTime is how long we look while no CPU is in a kernel's half of memory.
 	locateTime = 5 * time.Second
-	// locateTries is how often we look in vain while one does.
+	// locateTries is how often we look in vain while one sees a whole kernel.
 	locateTries = 8
 )
 
@@ -51,7 +52,7 @@ func (k *Kernel) locate() error {
 	}
 	l := k.link
 	got := make([]byte, len(mark.Bytes))
-	for start, tries := time.Now(), 0; tries < locateTries && time.Since(start) < locateTime; {
+	for start, limit, tries := time.Now(), locateTime, 0; tries < locateTries && time.Since(start) < limit; {
 		inKernel := false
 		for _, c := range l.cpus {
 			if err := c.load(); err != nil {
@@ -60,7 +61,9 @@ func (k *Kernel) locate() error {
 			if err := l.enterView(c); err != nil {
 				return err
 			}
-			inKernel = inKernel || isKernel(c.regs[k.abi.PC])
+			if isKernel(c.regs[k.abi.PC]) {
+				inKernel, limit = inKernel || k.seesData(c), patience
+			}
 			slides := k.slides(c, text)
 			if err := l.client.Select(c.thread); err != nil {
 				return err
@@ -82,6 +85,15 @@ func (k *Kernel) locate() error {
 		}
 	}
 	return fmt.Errorf("%s is not the kernel that the guest runs: give the image that it booted, once it has booted", k.file.Path())
+}
+
+// seesData reports whether a CPU sees the kernel's data. With page-table isolation
+// it does not in the code that enters and leaves, where a busy guest often stops.
+func (k *Kernel) seesData(c *cpu) bool {
+	return slices.ContainsFunc(k.machine.taskRegs, func(name string) bool {
+		addr, err := k.link.regs.Get(c.thread, name)
+		return err == nil && isKernel(addr) && k.link.client.Read(addr, make([]byte, 1)) == nil
+	})
 }
 
 // slides returns the offsets that would explain what a CPU's registers hold.
