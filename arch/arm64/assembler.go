@@ -42,6 +42,14 @@ func (a *assembler) branch(w uint32, f offsetField, to uint64) {
 	a.emit(w)
 }
 
+// skip emits the conditional branch w, over the little that body emits.
+func (a *assembler) skip(w uint32, body func()) {
+	start := len(a.code)
+	a.emit(w)
+	body()
+	le.PutUint32(a.code[start:], imm19.with(w, uint64(len(a.code)-start)))
+}
+
 func (a *assembler) move(d, s reg) {
 	if d != s {
 		a.emit(threeReg(opORR, d, xzr, s))

@@ -15,6 +15,7 @@ const (
 	x9  reg = 9
 	x16 reg = 16 // x16 and x17 are the ones that a linker's veneer may change
 	x17 reg = 17
+	x19 reg = 19 // the first that a callee preserves
 	fp  reg = 29
 	lr  reg = 30
 	sp  reg = 31 // as a base, or in an addition of an immediate
@@ -67,6 +68,8 @@ const (
 	opLoadLiteral = 0x58000000
 	opLDR         = 0xf9400000 // unsigned offset
 	opSTR         = 0xf9000000
+	opLDRB        = 0x39400000
+	opSTRB        = 0x39000000
 	opLDP         = 0xa9400000 // signed offset
 	opSTP         = 0xa9000000
 	opLDPPost     = 0xa8c00000
@@ -82,6 +85,7 @@ const (
 	sysDAIF     = 0xb4220
 	sysFPSR     = 0xb4420
 	sysSPEL0    = 0x84100
+	sysPFR0     = 0x80400 // ID_AA64PFR0_EL1
 	sysCNTVCT   = 0xbe040
 	sysTPIDREL0 = 0xbd040
 )
