@@ -1,6 +1,9 @@
 package kprobes
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/internal/names"
@@ -24,7 +27,7 @@ func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, e
 		return p.hooksAt(o, addr)
 	}
 	if !m.fresh {
-		addr, err := m.space.Call(arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC}, hardwareCaps(m.space))
+		addr, err := s.resolve(m.space, arch.Callee{Addr: m.Bias + resolver, TOC: m.TOC})
 		if err == nil {
 			hooks, err = picked(m.space, addr)
 		}
@@ -56,15 +59,43 @@ func (p *point) bindIndirect(m module, resolver uint64) (hooks []*detour.Hook, e
 	return hooks, err
 }
 
-// hardwareCaps returns AT_HWCAP, which the loader passes to resolvers on most
-// architectures, or zero if the program has no libc to ask.
-func hardwareCaps(space target.Space) uint64 {
-	const atHWCAP = 16
+// resolverABI is a backend whose resolvers get more than AT_HWCAP.
+type resolverABI interface {
+	ResolverArgs(auxv func(kind uint64) uint64, addr uint64) (args []uint64, data []byte)
+}
+
+// resolve calls a resolver as the loader does, so that it picks the same function.
+func (s *Session) resolve(space target.Space, resolver arch.Callee) (addr uint64, err error) {
+	const atHWCAP, dataSize = 16, 256
+	auxv := func(kind uint64) uint64 { return auxValue(space, kind) }
+	abi, ok := s.target.Backend().(resolverABI)
+	if !ok {
+		// A resolver that looks for further arguments must not find stray pointers.
+		return space.Call(resolver, auxv(atHWCAP), 0, 0)
+	}
+	region, err := space.Alloc(target.Request{Use: target.Plain, Size: dataSize})
+	if err != nil {
+		return 0, err
+	}
+	args, data := abi.ResolverArgs(auxv, region.Start)
+	if err = space.Write(region.Start, data); err == nil {
+		addr, err = space.Call(resolver, args...)
+	}
+	return addr, errors.Join(err, space.Free(region))
+}
+
+// auxValue returns an entry of the auxiliary vector, or zero if the program has
+// no libc to ask.
+func auxValue(space target.Space, kind uint64) uint64 {
 	modules, _ := space.Modules() // a space that has gone has none
-	for _, m := range modules {
-		if found := m.Object.Lookup("getauxval"); len(found) > 0 && names.IsModule(m.Object.Name(), "libc") {
-			caps, _ := space.Call(arch.Callee{Addr: m.Bias + found[0].Addr, TOC: m.TOC}, atHWCAP)
-			return caps
+	// Failing libc, ask the program, which has one inside if it is static.
+	for i, m := range slices.Backward(modules) {
+		if i > 0 && !names.IsModule(m.Object.Name(), "libc") {
+			continue
+		}
+		if found := m.Object.Lookup("getauxval"); len(found) > 0 {
+			value, _ := space.Call(arch.Callee{Addr: m.Bias + found[0].Addr, TOC: m.TOC}, kind)
+			return value
 		}
 	}
 	return 0

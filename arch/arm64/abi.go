@@ -12,6 +12,7 @@ const (
 	regFlags = 33
 )
 
+// abi follows AAPCS64, "Parameter Passing".
 var abi = arch.ABI{
 	Regs:   registers(),
 	PC:     regPC,
@@ -46,11 +47,24 @@ var abi = arch.ABI{
 	},
 }
 
+// ResolverArgs returns the arguments of an IFUNC's resolver, given a way to ask
+// for entries of the auxiliary vector, and the data that must be at addr for the
+// call (SYSVABI64, "GNU C Library IFUNC interface").
+func (Backend) ResolverArgs(auxv func(kind uint64) uint64, addr uint64) (args []uint64, data []byte) {
+	const atHWCAP, atHWCAP2, hasSecondArg = 16, 26, 1 << 62
+	caps := auxv(atHWCAP)
+	for _, word := range []uint64{3 * 8, caps, auxv(atHWCAP2)} { // the first is the size
+		data = le.AppendUint64(data, word)
+	}
+	return []uint64{caps | hasSecondArg, addr}, data
+}
+
 // redZone is there for Go, which keeps its caller's frame pointer just below
-// the stack pointer. C keeps nothing there.
+// the stack pointer. C keeps nothing there (AAPCS64, "Universal stack constraints").
 const redZone = 16
 
-// registers lists them in the order that GDB, ptrace and DWARF share.
+// registers lists them in the order that GDB, ptrace and DWARF share
+// (AADWARF64, "DWARF register names").
 func registers() []arch.RegInfo {
 	regs := make([]arch.RegInfo, regFlags+1)
 	for i := range regs {

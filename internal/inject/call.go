@@ -68,17 +68,21 @@ func SetCall(b arch.Prober, mem patch.Text, r *arch.Regs, fn arch.Callee, ret ui
 	}
 	// A callee may write to the part of its caller's frame below StackArgs.
 	sp := (r[abi.SP] - uint64(abi.RedZone+abi.StackArgs)) &^ 15
+	first := r[abi.SP] // a frame's header starts with the back chain
 	if abi.Link == arch.NoReg {
-		var word [8]byte
-		b.Info().ByteOrder.PutUint64(word[:], ret)
-		sp -= 8
-		if err := mem.Write(sp, word[:]); err != nil {
-			return err
-		}
+		sp, first = sp-8, ret
 	} else {
 		r[abi.Link] = ret
 	}
+	if abi.StackArgs > 0 {
+		var word [8]byte
+		b.Info().ByteOrder.PutUint64(word[:], first)
+		if err := mem.Write(sp, word[:]); err != nil {
+			return err
+		}
+	}
 	r[abi.SP], r[abi.PC] = sp, fn.Addr
+	r[abi.Result] = 0 // on x86-64, how many vector registers a variadic function gets
 	if abi.CallBits != 0 {
 		r[abi.Flags] &^= abi.CallBits
 	}
