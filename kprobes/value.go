@@ -86,6 +86,8 @@ type convention struct {
 	order  binary.ByteOrder
 	args   []arch.Reg
 	result arch.Reg
+	// stackArgs is how far above the stack pointer the other arguments start.
+	stackArgs int
 	// pushed is how many bytes a call pushes.
 	pushed uint64
 	// moves is set if stacks move, as Go's do.
@@ -97,12 +99,17 @@ type convention struct {
 func conventions(t target.Target) (c, golang convention) {
 	p := t.Backend().(arch.Prober)
 	abi := p.ABI()
-	c = convention{abi: abi, order: p.Info().ByteOrder, args: abi.Args, result: abi.Result, local: t.Caps().Follows}
+	c = convention{abi: abi, order: p.Info().ByteOrder, args: abi.Args, result: abi.Result, stackArgs: abi.StackArgs, local: t.Caps().Follows}
 	if abi.Link == arch.NoReg {
 		c.pushed = 8
 	}
 	if golang = c; len(abi.GoArgs) > 0 {
 		golang.args, golang.result, golang.moves = abi.GoArgs, abi.GoArgs[0], true
+		// Go's frames start with a return address, and with a TOC have three more
+		// words ("Stack layout" in its internal ABI).
+		if golang.stackArgs = 8; abi.TOC != arch.NoReg {
+			golang.stackArgs = 32
+		}
 	}
 	return c, golang
 }
@@ -115,7 +122,7 @@ func (s *Session) convention(at spot) *convention {
 }
 
 // stackArg returns the offset from the stack pointer of an argument in memory.
-func (c *convention) stackArg(i int) int { return c.abi.StackArgs + 8*(i-len(c.args)) }
+func (c *convention) stackArg(i int) int { return c.stackArgs + 8*(i-len(c.args)) }
 
 func (c *convention) value(v Value) (detour.Value, error) {
 	switch {
