@@ -18,6 +18,7 @@ const (
 )
 
 // newABI describes an ABI whose frames have a header of the given size.
+// For ELFv1 see its supplement 1.9, sections 3.2.1 to 3.2.3.
 func newABI(order binary.AppendByteOrder, header int) arch.ABI {
 	regs := make([]arch.RegInfo, regCount)
 	for i := range 32 {

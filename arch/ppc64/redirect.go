@@ -4,9 +4,10 @@ import (
 	"github.com/ktext/ktext/arch"
 )
 
-// returnSlot is the word of the caller's frame that both ABIs reserve for the
-// system. It holds the real return address, as an offset into the module,
-// while a return stub stands in for it. The TOC slot would not do: a caller
+// returnSlot is the word of the caller's frame after the saved CR. ELFv2
+// reserves it. In ELFv1 it is the half of the CR save area (section 3.2.2) that
+// compilers leave alone. It holds the real return address, as an offset into the
+// module, while a return stub stands in for it. The TOC slot would not do: a caller
 // may save r2 there once for many calls, and count on it after an exception.
 const returnSlot = 12
 

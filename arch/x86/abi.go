@@ -20,6 +20,7 @@ func abiRegs(regs ...reg) (list []arch.Reg) {
 	return list
 }
 
+// abi follows the psABI, "Function Calling Sequence" and "DWARF Register Number Mapping".
 var abi = arch.ABI{
 	Regs: []arch.RegInfo{
 		rax:      describe(0, 0, 10, "rax", "ax"),
