@@ -62,6 +62,8 @@ type Symbol struct {
 	// Addr is, for a function, its code, even if the ABI has descriptors.
 	Addr, Size uint64
 	Kind       SymbolKind
+	// Static is set if other source files cannot refer to it.
+	Static bool
 }
 
 // SymbolKind is what a symbol names.

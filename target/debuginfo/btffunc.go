@@ -1,6 +1,8 @@
 package debuginfo
 
 import (
+	"slices"
+
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktext/ktext/target"
@@ -37,27 +39,34 @@ func (b *btfSource) prototype(name string, fn *target.Func) (*prototype, error) 
 // fits reports whether a description comes from the source file of fn.
 //
 // pahole 1.24 gives a symbol the first prototype of its name, which may be that
-// of a function that another file has inlined. But the functions of a file are
-// together both in BTF and in the text, so such a one is among strangers.
+// of a function that an earlier file has inlined. But the functions of a file are
+// together both in BTF and in the text, so such a one is among strangers. Files
+// that are side by side often share the names of static functions, and then the
+// only sign is a neighbour from a later file, which a file's last function has too.
 func (b *btfSource) fits(described *btf.Func, fn *target.Func) bool {
-	// Against DWARF, these turn down most namesakes and 1% of the rest.
 	const neighbours, witnesses, maxSteps = 3, 2, 32
 	funcs, own := b.info.symbols.Funcs(), b.unitOf(described)
 	at, lacking := target.FuncAt(funcs, fn.Start), min(witnesses, (own.funcs+2)/4)
+	static := slices.ContainsFunc(b.info.symbols.Lookup(fn.Name), func(s target.Symbol) bool { return s.Static })
 	for _, step := range []int{-1, 1} {
-		for n, seen := 1, 0; n <= maxSteps && seen < neighbours && lacking > 0; n++ {
+		for n, seen := 1, 0; n <= maxSteps && seen < neighbours && (lacking > 0 || seen == 0); n++ {
 			i := at + n*step
 			if i < 0 || i >= len(funcs) {
 				break
 			}
-			if other, _ := b.function(funcs[i].Name); other != nil { // an error is no witness
-				if seen++; b.unitOf(other) == own {
-					lacking--
-				}
+			other, _ := b.function(funcs[i].Name) // an error is no witness
+			if other == nil || b.info.namesakes(funcs[i].Name) > 1 {
+				continue
+			}
+			seen++
+			if unit := b.unitOf(other); unit == own {
+				lacking--
+			} else if static && seen == 1 && unit.first > own.first {
+				return false
 			}
 		}
 	}
-	return lacking == 0
+	return lacking <= 0
 }
 
 // btfUnit is a run of functions and prototypes. The types of the next source

@@ -157,11 +157,15 @@ func (in *Info) symbolPrototype(symbol string, fn *target.Func) (*prototype, err
 		return in.source.prototype(name, fn)
 	}
 	// Static functions may share a name, and nothing says which is described.
-	code := slices.DeleteFunc(in.symbols.Lookup(symbol), func(s target.Symbol) bool { return s.Kind != target.FuncSymbol })
-	if len(code) > 1 && in.format == BTF {
-		return nil, unavailable("%d functions are named %s, and only DWARF tells them apart", len(code), symbol)
+	if n := in.namesakes(symbol); n > 1 && in.format == BTF {
+		return nil, unavailable("%d functions are named %s, and only DWARF tells them apart", n, symbol)
 	}
 	return in.source.prototype(symbol, fn)
+}
+
+// namesakes returns how many functions have a name.
+func (in *Info) namesakes(name string) int {
+	return len(slices.DeleteFunc(in.symbols.Lookup(name), func(s target.Symbol) bool { return s.Kind != target.FuncSymbol }))
 }
 
 // Type returns a type by its name in C, such as "struct task_struct" or "pid_t".

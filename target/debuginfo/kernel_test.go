@@ -3,8 +3,10 @@ package debuginfo_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/ktext/ktext/internal/testenv"
 	"github.com/ktext/ktext/internal/testkernel"
 	"github.com/ktext/ktext/target/debuginfo"
 )
@@ -14,15 +16,21 @@ func sameRecipe(a, b debuginfo.Value) bool {
 		a.Indirect == b.Indirect && a.Type.Kind == b.Type.Kind && a.Type.Size == b.Type.Size
 }
 
-// compareParams checks that wherever BTF and DWARF both locate a parameter, they
-// agree. It returns how many they did.
-func compareParams(t *testing.T, glob string, btf, dwarf *debuginfo.Info) (agreed int) {
+// ownCode returns the instances that are not inlined, by address.
+func ownCode(in *debuginfo.Info, glob string) map[uint64]*debuginfo.Instance {
 	described := map[uint64]*debuginfo.Instance{}
-	for _, i := range must(dwarf.Functions(glob)) {
+	for _, i := range must(in.Functions(glob)) {
 		if !i.Inlined {
 			described[i.Addr] = i
 		}
 	}
+	return described
+}
+
+// compareParams checks that wherever BTF and DWARF both locate a parameter, they
+// agree. It returns how many they did.
+func compareParams(t *testing.T, glob string, btf, dwarf *debuginfo.Info) (agreed int) {
+	described := ownCode(dwarf, glob)
 	for _, i := range must(btf.Functions(glob)) {
 		params, _ := i.Params()
 		for _, name := range params {
@@ -46,6 +54,21 @@ func compareParams(t *testing.T, glob string, btf, dwarf *debuginfo.Info) (agree
 		}
 	}
 	return agreed
+}
+
+// comparePrototypes checks that BTF gives a function the parameters that DWARF
+// does. One that overrides a weak function may have that one's names for them.
+func comparePrototypes(t *testing.T, glob string, btf, dwarf *debuginfo.Info) {
+	described := ownCode(dwarf, glob)
+	for _, i := range must(btf.Functions(glob)) {
+		got, err := i.Params()
+		if own := described[i.Addr]; err == nil && !i.Clone && own != nil && own.Name == i.Name {
+			weak := strings.Contains(i.Name, "sys_") && len(got) == 1 || strings.HasPrefix(i.Name, "pcibios_")
+			if want, err := own.Params(); err == nil && (len(got) != len(want) || !weak && !slices.Equal(got, want)) {
+				t.Errorf("%v has the parameters %v by BTF, and %v by DWARF", i, got, want)
+			}
+		}
+	}
 }
 
 func TestKernelDWARFAgreesWithBTF(t *testing.T) {
@@ -78,9 +101,12 @@ func TestKernelDWARFAgreesWithBTF(t *testing.T) {
 		if n := compareParams(t, "[stv]*", btf, dwarf); n < 10000 {
 			t.Errorf("only %d parameters were located by both", n)
 		}
-		// In 6.12 for arm64, BTF has the prototype of a namesake in KVM.
-		if params, err := only(t, btf, "read_zero").Params(); !errors.Is(err, debuginfo.ErrUnavailable) && !slices.Contains(params, "count") {
-			t.Errorf("read_zero has the parameters %v: %v", params, err)
+		// In some kernels, BTF has for each of these the prototype of a namesake.
+		for _, name := range []string{"read_zero", "bsg_timeout", "mmc_decode_csd", "psci_system_suspend", "scpsys_*", "get_attention_status"} {
+			comparePrototypes(t, name, btf, dwarf)
+		}
+		if testenv.Full() {
+			comparePrototypes(t, "*", btf, dwarf)
 		}
 		for _, name := range []string{"struct task_struct", "struct sk_buff", "struct page", "struct sigqueue", "union sigval"} {
 			a, b := must(btf.Type(name)), must(dwarf.Type(name))

@@ -125,7 +125,7 @@ func TestModule(t *testing.T) {
 			t.Errorf("the first placed site is %v", s)
 		}
 		if xmit := f.Lookup("dummy_xmit"); len(xmit) != 1 || !f.Section(".text").Range().Contains(xmit[0].Addr) {
-			t.Errorf("dummy_xmit is at %#x", xmit)
+			t.Errorf("dummy_xmit is at %+v", xmit)
 		}
 	})
 }

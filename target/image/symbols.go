@@ -263,7 +263,7 @@ func (f *File) Lookup(name string) (found []target.Symbol) {
 }
 
 func (f *File) export(s symbol) target.Symbol {
-	sym := target.Symbol{Addr: s.addr, Size: s.size}
+	sym := target.Symbol{Addr: s.addr, Size: s.size, Static: s.bind() == elf.STB_LOCAL}
 	if s.isFunc() {
 		sym.Addr = f.codeAddr(s.addr)
 	}

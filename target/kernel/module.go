@@ -164,7 +164,7 @@ func (o *Object) addSymbols(symtab, strtab []byte, info *arch.Info) {
 		if name == "" || name[0] == '$' || strings.HasPrefix(name, "__pfx_") || strings.HasPrefix(name, "__cfi_") {
 			continue
 		}
-		symbol := target.Symbol{Addr: s.Value, Size: s.Size}
+		symbol := target.Symbol{Addr: s.Value, Size: s.Size, Static: elf.ST_BIND(s.Info) == elf.STB_LOCAL}
 		if elf.ST_TYPE(s.Info) == elf.STT_FUNC && o.bounds.Contains(s.Value) && s.Size > 0 {
 			symbol.Kind = target.FuncSymbol
 			o.addFunc(name, s, info)
