@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
+	"fmt"
 )
 
 // Errors that backends return, alone or wrapped.
@@ -15,6 +16,17 @@ var (
 	// ErrNeedsStop means that a change is only safe while no thread runs.
 	ErrNeedsStop = errors.New("cannot be changed while threads run")
 )
+
+// OutOfReach returns an [ErrReach] for a branch. It is cheap, since a patcher
+// meets one at every site that needs a stub.
+func OutOfReach(from, to uint64) error { return reachError{from, to} }
+
+type reachError struct{ from, to uint64 }
+
+func (e reachError) Unwrap() error { return ErrReach }
+func (e reachError) Error() string {
+	return fmt.Sprintf("%#x is %v of a branch at %#x", e.to, ErrReach, e.from)
+}
 
 // Backend knows the call sites of one instruction set and ABI. Its methods
 // accept arbitrary bytes and addresses, and never panic.

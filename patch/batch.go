@@ -50,6 +50,8 @@ type work struct {
 	runs  []run
 	buf   []byte
 	steps []arch.Step
+
+	commit commit
 }
 
 var workPool = sync.Pool{New: func() any { return new(work) }}
@@ -278,8 +280,9 @@ func (b *Batch) prepare(then func(*commit) error) error {
 		return b.err
 	}
 	w, size := b.w, len(b.w.data)
-	defer func() { w.data = w.data[:size] }()
-	c := &commit{p: p, work: w}
+	defer func() { w.data, w.commit = w.data[:size], commit{} }()
+	c := &w.commit
+	c.p, c.work = p, w
 	if err := c.prepare(); err != nil {
 		return err
 	}

@@ -52,10 +52,7 @@ func (c *commit) direct(st arch.State) arch.State {
 		if code := make([]byte, 8); c.p.text.Read(st.Target, code) == nil {
 			local = c.p.localEntry(0, code)
 		}
-		if c.locals == nil {
-			c.locals = map[uint64]int{}
-		}
-		c.locals[st.Target] = local
+		store(&c.locals, st.Target, local)
 	}
 	st.Target += uint64(local)
 	return st

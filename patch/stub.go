@@ -61,7 +61,7 @@ func (c *commit) linker(in *indirect) (*linker, error) {
 	if l := c.links[mod]; l != nil || mod == nil {
 		return l, nil
 	}
-	l := &linker{commit: c, mod: mod, built: map[stubKey][]arch.Code{}, existing: map[route][]uint64{}, checked: map[uint64]bool{}}
+	l := &linker{commit: c, mod: mod}
 	for _, r := range mod.Stubs {
 		if err := l.scan(r); err != nil {
 			return nil, err
@@ -73,11 +73,16 @@ func (c *commit) linker(in *indirect) (*linker, error) {
 		}
 	}
 	l.next = slices.Clone(l.kept.next)
-	if c.links == nil {
-		c.links = map[*Module]*linker{}
-	}
-	c.links[mod] = l
+	store(&c.links, mod, l)
 	return l, nil
+}
+
+// store adds to a map that is made on first use, since most commits need none.
+func store[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
 }
 
 func (l *linker) load(addr, n uint64) (arch.Code, error) {
@@ -118,7 +123,7 @@ func (l *linker) scan(r arch.Range) error {
 			lead.Addr = info.ByteOrder.Uint64(slot[:])
 		}
 		key := route{lead.Addr, lead.SavesTOC}
-		l.existing[key] = append(l.existing[key], at)
+		store(&l.existing, key, append(l.existing[key], at))
 	}
 	return nil
 }
@@ -201,7 +206,7 @@ func (l *linker) check(stub arch.Code) error {
 	if !bytes.Equal(found.Bytes, stub.Bytes) {
 		return l.p.fail(ErrMismatch, stub.Addr, stub.Bytes, found.Bytes, errors.New("a stub has been overwritten"))
 	}
-	l.checked[stub.Addr] = true
+	store(&l.checked, stub.Addr, true)
 	return nil
 }
 
@@ -228,7 +233,7 @@ func (l *linker) build(s arch.Site, target uint64, use func(stub uint64) bool) e
 		copy(l.before(e), old.Bytes)
 		copy(l.after(e), code)
 		l.stubs = append(l.stubs, e)
-		l.built[key] = append(l.built[key], arch.Code{Addr: at, Bytes: code})
+		store(&l.built, key, append(l.built[key], arch.Code{Addr: at, Bytes: code}))
 		l.next[i] = alignStub(e.end())
 		return nil
 	}
@@ -242,9 +247,6 @@ func (c *commit) keepStubs() {
 		for key, stubs := range l.built {
 			l.kept.built[key] = append(l.kept.built[key], stubs...)
 		}
-		if c.p.rooms == nil {
-			c.p.rooms = map[*Module]*rooms{}
-		}
-		c.p.rooms[mod] = l.kept
+		store(&c.p.rooms, mod, l.kept)
 	}
 }

@@ -145,7 +145,7 @@ func (f offsetField) aim(w uint32, from, to uint64) (uint32, error) {
 		return 0, fmt.Errorf("a branch from %#x to %#x is %w", from, to, arch.ErrAlign)
 	}
 	if !f.reaches(from, to) {
-		return 0, fmt.Errorf("%#x is %w of a branch at %#x", to, arch.ErrReach, from)
+		return 0, arch.OutOfReach(from, to)
 	}
 	return f.with(w, to-from), nil
 }

@@ -147,7 +147,7 @@ func branch(op uint32, from, to uint64) (uint32, error) {
 	case (from|to)&3 != 0:
 		return 0, fmt.Errorf("branch from %#x to %#x: %w", from, to, arch.ErrAlign)
 	case !reaches(from, to):
-		return 0, fmt.Errorf("branch from %#x to %#x: %w", from, to, arch.ErrReach)
+		return 0, arch.OutOfReach(from, to)
 	}
 	return op | uint32(to-from)&maskLI, nil
 }

@@ -1,6 +1,10 @@
 package riscv64
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/ktext/ktext/arch"
+)
 
 // More instructions with all their operands zero.
 const (
@@ -70,7 +74,7 @@ func (f offsetField) reaches(from, to uint64) bool { return fits(int64(to-from),
 // aim returns w, whose field is zero, as it must be at from in order to go to to.
 func (f offsetField) aim(w uint32, from, to uint64) (uint32, error) {
 	if !f.reaches(from, to) {
-		return 0, errReach(from, to)
+		return 0, arch.OutOfReach(from, to)
 	}
 	for _, p := range f {
 		w |= uint32(to-from) >> p.inOffset & (1<<p.bits - 1) << p.inInsn

@@ -54,7 +54,3 @@ func checkAligned(from, to uint64) error {
 	}
 	return nil
 }
-
-func errReach(from, to uint64) error {
-	return fmt.Errorf("%#x is %w of a branch at %#x", to, arch.ErrReach, from)
-}

@@ -75,7 +75,7 @@ func (Backend) Encode(dst []byte, s arch.Site, st arch.State) error {
 		}
 		var ok bool
 		if words, ok = pair(opJALR, t0, t0, int64(st.Target-s.Addr)); !ok {
-			return errReach(s.Addr, st.Target)
+			return arch.OutOfReach(s.Addr, st.Target)
 		}
 	}
 	le.PutUint64(dst, words)

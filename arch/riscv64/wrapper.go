@@ -29,7 +29,7 @@ func (Backend) AppendWrapper(dst []byte, at uint64, form *arch.Form, _ uint64, t
 	a.addImm(a1, ra, 0)
 	call, ok := pair(opJALR, ra, ra, int64(to.Addr-a.pc()))
 	if a.fail(checkAligned(at, to.Addr)); !ok {
-		a.fail(errReach(a.pc(), to.Addr))
+		a.fail(arch.OutOfReach(a.pc(), to.Addr))
 	}
 	a.code = le.AppendUint64(a.code, call)
 

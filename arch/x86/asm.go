@@ -1,5 +1,7 @@
 package x86
 
+import "github.com/ktext/ktext/arch"
+
 // reg is a general register, numbered as in instructions.
 type reg uint8
 
@@ -180,7 +182,7 @@ func (a *asm) branch(op uint16, to uint64) {
 	a.opcode(0, op)
 	d, ok := rel32(a.pc()+4, to)
 	if !ok {
-		a.fail(errReach(a.pc(), to))
+		a.fail(arch.OutOfReach(a.pc(), to))
 	}
 	a.imm32(d)
 }

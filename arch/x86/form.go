@@ -108,7 +108,7 @@ func (Backend) Encode(dst []byte, s arch.Site, st arch.State) error {
 	}
 	d, ok := rel32(s.Addr+uint64(len(dst)), to)
 	if !ok {
-		return errReach(s.Addr, to)
+		return arch.OutOfReach(s.Addr, to)
 	}
 	le.PutUint32(dst[field:], d)
 	return nil

@@ -30,7 +30,7 @@ func (Backend) AppendInvoke(dst []byte, at, routine uint64, arg uint32, env arch
 	dst = le.AppendUint32(append(dst, 0x68), arg) // push
 	d, ok := rel32(at+uint64(len(dst)-start)+5, routine)
 	if !ok {
-		return dst[:start], errReach(at, routine)
+		return dst[:start], arch.OutOfReach(at, routine)
 	}
 	return le.AppendUint32(append(dst, opCall), d), nil
 }

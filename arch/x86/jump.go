@@ -6,7 +6,7 @@ import "github.com/ktext/ktext/arch"
 func (Backend) AppendJump(dst []byte, at, to uint64) ([]byte, error) {
 	d, ok := rel32(at+5, to)
 	if !ok {
-		return dst, errReach(at, to)
+		return dst, arch.OutOfReach(at, to)
 	}
 	return le.AppendUint32(append(dst, opJump), d), nil
 }
@@ -18,7 +18,7 @@ func (Backend) ShortJump() arch.Branch { return arch.Branch{Len: 2, Reach: 126} 
 func (Backend) AppendShortJump(dst []byte, at, to uint64) ([]byte, error) {
 	d := int64(to - (at + 2))
 	if d != int64(int8(d)) {
-		return dst, errReach(at, to)
+		return dst, arch.OutOfReach(at, to)
 	}
 	return append(dst, opJump8, byte(d)), nil
 }

@@ -95,7 +95,7 @@ func (a *asm) copy(f *fields, code []byte, ref uint64) {
 	if f.ripRelative() {
 		d, ok := rel32(a.pc(), ref)
 		if !ok {
-			a.fail(errReach(a.pc(), ref))
+			a.fail(arch.OutOfReach(a.pc(), ref))
 		}
 		le.PutUint32(a.code[start+int(f.modrmAt)+1:], d)
 	}
@@ -168,7 +168,7 @@ func (a *asm) throughRegister(f *fields, code []byte, in arch.Insn) {
 		return
 	}
 	if in.Flow != arch.Next || usesSP(f, code) {
-		a.fail(errReach(a.pc(), in.Ref))
+		a.fail(arch.OutOfReach(a.pc(), in.Ref))
 		return
 	}
 	// No instruction with a memory operand uses these without naming them.

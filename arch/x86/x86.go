@@ -44,7 +44,7 @@ func applyRel32(field []byte, place, value uint64) error {
 	}
 	d, ok := rel32(place, value)
 	if !ok {
-		return errReach(place, value)
+		return arch.OutOfReach(place, value)
 	}
 	le.PutUint32(field, d)
 	return nil
@@ -58,10 +58,6 @@ func rel32(end, to uint64) (uint32, bool) {
 
 // relTarget returns where the 32-bit displacement that b starts with leads.
 func relTarget(end uint64, b []byte) uint64 { return end + uint64(int32(le.Uint32(b))) }
-
-func errReach(from, to uint64) error {
-	return fmt.Errorf("%#x is %w from %#x", to, arch.ErrReach, from)
-}
 
 // hasPrefix reports whether code starts with the given bytes.
 func hasPrefix(code []byte, bytes string) bool {
