@@ -59,7 +59,7 @@ func (tr *Tracer) handlers() actions {
 	handler := func(g arch.Reg, isGo bool) detour.Action {
 		return &detour.Handler{Pre: func(hit *detour.Hit) bool {
 			thread := detour.ThreadID{PID: hit.Space.PID(), TID: hit.TID}
-			event := detour.NewEvent(tr.now(), hit.Hook.Tag, uint32(hit.Regs[abi.SP]))
+			event := detour.Event{Ticks: tr.now(), SP: hit.Regs[abi.SP], Tag: hit.Hook.Tag}
 			var stack [16]byte
 			switch {
 			case !isGo:

@@ -72,7 +72,7 @@ func (r *recorder) add(s *Session, p *Probe) (tag uint32, err error) {
 func (r *recorder) Record(t detour.ThreadID, e detour.Event, values []uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if int(e.Tag()) >= len(r.probes) {
+	if int(e.Tag) >= len(r.probes) {
 		return
 	}
 	defer func() {
@@ -84,7 +84,7 @@ func (r *recorder) Record(t detour.ThreadID, e detour.Event, values []uint64) {
 	if t.PID == 0 && t.TID >= detour.IdleTID {
 		t.TID = 0 // only the rings tell a kernel's idle tasks apart
 	}
-	if p := r.probes[e.Tag()]; len(values) == len(p.Values) && p.Record != nil {
+	if p := r.probes[e.Tag]; len(values) == len(p.Values) && p.Record != nil {
 		p.hits.others.Add(1)
 		p.Record(Event{r.clock.Time(e.Ticks), t.PID, t.TID, r.values[:copy(r.values[:], values)]})
 	}

@@ -79,18 +79,21 @@ func (b *builder) increment(base arch.Temp, off int, scratch arch.Temp) {
 	b.store(scratch, base, off)
 }
 
-// event stores an event, and any values, at off from slot.
-func (b *builder) event(job Job, slot arch.Temp, off int, scratch arch.Temp) {
-	argAt, spAt := 8, 12
+// event stores an event, and any values, at off from slot. Its time is in scratch.
+func (b *builder) event(job Job, slot arch.Temp, off int, scratch arch.Temp, highSP bool) {
+	highAt, argAt, spAt := clockBits/8, 8, 12
 	if b.emitter.Info().ByteOrder == binary.BigEndian {
-		argAt, spAt = spAt, argAt
+		highAt, argAt, spAt = 0, spAt, argAt
 	}
-	b.op(arch.OpClock, scratch)
 	b.store(scratch, slot, off)
 	b.op(arch.OpArg, scratch)
 	b.access(arch.OpStore, 4, scratch, slot, off+argAt)
 	b.value(scratch, Value{Reg: b.emitter.ABI().SP})
 	b.access(arch.OpStore, 4, scratch, slot, off+spAt)
+	if highSP {
+		b.imm(arch.OpShiftRight, scratch, scratch, 32)
+		b.access(arch.OpStore, 2, scratch, slot, off+highAt)
+	}
 	if job.Kind != Record {
 		return
 	}

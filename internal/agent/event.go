@@ -38,26 +38,37 @@ type Sink interface {
 // ThreadID names the thread of some events.
 type ThreadID struct{ PID, TID int }
 
-// Event is a hit as the target wrote it.
+// Event is a hit.
 type Event struct {
 	// Ticks is a reading of the target's clock.
 	Ticks uint64
-	// word is the routine's argument, below 32 bits of the stack pointer.
-	word uint64
+	// SP is the stack pointer. In a kernel, it is only the low half.
+	SP  uint64
+	Tag uint32
 }
 
-const eventSize = 16
+// In a ring, an event is two words. The first is the clock, and the second the
+// routine's argument below the low half of the stack pointer.
+//
+// That half does not tell a program's stacks apart. So there, 16 more bits take
+// the place of the clock's highest, which follow from the thread's latest reading.
+const (
+	eventSize = 16
+	clockBits = 48
+)
 
-// NewEvent returns an event, for tests of sinks.
-func NewEvent(ticks uint64, tag, sp uint32) Event {
-	return Event{ticks, uint64(sp)<<32 | uint64(tag&MaxTag)}
+// decoder reads the events of a ring.
+type decoder struct {
+	// near is a reading of the clock within 2^47 ticks of theirs.
+	near uint64
+	// spMask has the bits of the stack pointer that they hold.
+	spMask uint64
 }
 
-// Tag returns the hook's tag.
-func (e Event) Tag() uint32 { return uint32(e.word) & MaxTag }
-
-// SP returns the low 32 bits of the stack pointer.
-func (e Event) SP() uint32 { return uint32(e.word >> 32) }
+func (d decoder) event(first, second uint64) Event {
+	const lost = 64 - clockBits
+	return Event{d.near + uint64(int64((first-d.near)<<lost)>>lost), (first>>clockBits<<32 | second>>32) & d.spMask, uint32(second) & MaxTag}
+}
 
 // Sinks numbers the sinks in use, and hands events to them.
 type Sinks struct {
@@ -65,6 +76,7 @@ type Sinks struct {
 	sinks [maxSinks]Sink
 	users [maxSinks]int
 	last  int
+	marks [512]Event // on their way to a sink
 }
 
 // Use counts one more user of a sink, or with a negative n one fewer. A sink
@@ -109,31 +121,35 @@ func recordSize(n int) int { return (eventSize + 8 + 8*n + eventSize - 1) &^ (ev
 
 // deliver hands over the events that start in the first n of words, and returns
 // how many words they took. A record may run on into the rest.
-func (s *Sinks) deliver(t ThreadID, words []uint64, n int) int {
+func (s *Sinks) deliver(t ThreadID, words []uint64, n int, d decoder) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := 0
 	for i < n {
-		first := Event{words[i], words[i+1]}
-		stream := uint32(first.word) >> sinkShift
+		arg := uint32(words[i+1])
+		stream := arg >> sinkShift
 		sink := s.sinks[stream%maxSinks]
-		if first.word&wide != 0 {
+		if arg&wide != 0 {
 			count := int(min(words[min(i+2, len(words)-1)], MaxValues))
 			if sink != nil && i+3+count <= len(words) {
-				sink.Record(t, first, words[i+3:i+3+count])
+				sink.Record(t, d.event(words[i], words[i+1]), words[i+3:i+3+count])
 			}
 			i += recordSize(count) / 8
 			continue
 		}
-		marks := unsafe.Slice((*Event)(unsafe.Pointer(&words[i])), (n-i)/2)
-		run := 1
-		for run < len(marks) && uint32(marks[run].word)>>sinkShift == stream {
-			run++
+		raw := unsafe.Slice((*[2]uint64)(unsafe.Pointer(&words[i])), min((n-i)/2, len(s.marks)))
+		marks := s.marks[:len(raw)]
+		for k, e := range raw {
+			if k > 0 && uint32(e[1])>>sinkShift != stream {
+				marks = marks[:k]
+				break
+			}
+			marks[k] = d.event(e[0], e[1])
 		}
 		if sink != nil {
-			sink.Marks(t, marks[:run])
+			sink.Marks(t, marks)
 		}
-		i += 2 * run
+		i += 2 * len(marks)
 	}
 	return i
 }

@@ -190,7 +190,7 @@ func (a *guest) merge() {
 				n += recordSize(int(min(words[n+2], MaxValues))) / 8
 			}
 		}
-		a.Sinks.deliver(first.task.ThreadID, words, min(n, end))
+		a.Sinks.deliver(first.task.ThreadID, words, min(n, end), decoder{earliest, 1<<32 - 1})
 		if first.task.PID != 0 {
 			a.recent[first.task] = 0
 		}

@@ -111,7 +111,8 @@ func (a *guest) record(b *builder, job Job, block, task arch.Temp, out label) {
 	b.imm(arch.OpAddImm, head, head, eventSize)
 	b.place(same)
 	findSlot()
-	b.event(job, slot, cpuRing, t4)
+	b.op(arch.OpClock, t4)
+	b.event(job, slot, cpuRing, t4, false) // its stacks are small, and close together
 	b.imm(arch.OpAddImm, head, head, job.size())
 	b.store(head, block, cpuHead)
 	b.place(idle)

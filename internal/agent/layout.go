@@ -38,8 +38,9 @@ const (
 
 // Each thread has a block.
 const (
-	blockKey  = 0 // the thread pointer under which the block is cached
-	blockHead = 8 // the bytes of events written
+	blockKey   = 0  // the thread pointer under which the block is cached
+	blockHead  = 8  // the bytes of events written
+	blockClock = 16 // the time of the last
 	// blockLimit is the head at which the ring is full.
 	blockLimit = 64
 	// blockTwin is 1 if another thread has the same thread pointer, so that

@@ -184,7 +184,9 @@ func (b *sharedBuilder) work(job Job, block arch.Temp, full, out label) {
 		b.branch(arch.OpIfBelow, t2, head, full)
 		b.imm(arch.OpAnd, t2, head, ringSize-1)
 		b.sum(t2, t2, block)
-		b.event(job, t2, blockRing, t3)
+		b.op(arch.OpClock, t3)
+		b.store(t3, block, blockClock)
+		b.event(job, t2, blockRing, t3, true)
 		b.imm(arch.OpAddImm, head, head, job.size())
 		// Pairs with the load in drain: the event is whole.
 		b.access(arch.OpStoreRelease, 8, head, block, blockHead)

@@ -184,7 +184,7 @@ func ringLimit(tail uint64) uint64 { return tail + ringSize - ringSlack }
 func (a *shared) drain(b *block) uint64 {
 	const piece = ringSize / 8 // the thread gets its room back this often
 	head, t := b.load(blockHead), b.owner.Load()
-	size := head - b.tail
+	size, d := head-b.tail, decoder{b.load(blockClock), 1<<48 - 1}
 	if size > ringSize || size%eventSize != 0 {
 		// The target wrote over the head. Its events cannot be trusted.
 		a.lost++
@@ -200,7 +200,7 @@ func (a *shared) drain(b *block) uint64 {
 			words = a.swapped
 			b.reorder(words)
 		}
-		taken := min(uint64(8*a.Sinks.deliver(t.ThreadID, words, n/8)), size-done)
+		taken := min(uint64(8*a.Sinks.deliver(t.ThreadID, words, n/8, d)), size-done)
 		b.tail, done = b.tail+taken, done+taken
 		b.giveRoom()
 	}

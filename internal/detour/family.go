@@ -125,7 +125,7 @@ func (o *overflow) Record(_ ThreadID, e Event, _ []uint64) {
 	if o.counts == nil {
 		o.counts = map[uint32]uint64{}
 	}
-	o.counts[e.Tag()]++
+	o.counts[e.Tag]++
 }
 
 func (o *overflow) addTo(dst []uint64) {

@@ -194,7 +194,7 @@ type (
 	Sink = agent.Sink
 	// ThreadID names the thread of some events.
 	ThreadID = agent.ThreadID
-	// Event is a hit as the target wrote it.
+	// Event is a hit that the target has recorded.
 	Event = agent.Event
 )
 
@@ -207,6 +207,3 @@ const (
 	Greater        = agent.Greater
 	GreaterOrEqual = agent.GreaterOrEqual
 )
-
-// NewEvent returns an event, for tests of sinks.
-func NewEvent(ticks uint64, tag, sp uint32) Event { return agent.NewEvent(ticks, tag, sp) }

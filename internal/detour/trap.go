@@ -57,7 +57,7 @@ func (s *space) runAll(t target.Thread, st *stub, post bool) (diverted bool, err
 	hit.Bias = st.bias
 	for _, h := range st.hooks {
 		if st.way == byTrapInPlace && !post && h.onlyCounts() && h.live.Load() {
-			e.overflow.Record(ThreadID{}, NewEvent(0, h.counter-1, 0), nil)
+			e.overflow.Record(ThreadID{}, Event{Tag: h.counter - 1}, nil)
 		}
 		if h.handler() == nil || h.Flags&IfTaken != 0 {
 			continue

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <ucontext.h>
@@ -39,7 +40,10 @@ FUNC void coroutine(void) {
 FUNC void resume(void) { swapcontext(&home, &away); sink++; }
 FUNC void swap_stacks(void) {
 	getcontext(&away);
-	away.uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+	// The low halves of its addresses are those of a caller's frame on this stack.
+	char *twin = (char *)(((long)__builtin_frame_address(0) & -(1L << 16)) - (4L << 32));
+	twin = mmap(twin, 1 << 17, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	away.uc_stack = (stack_t){.ss_sp = twin, .ss_size = 1 << 17};
 	away.uc_link = &home;
 	makecontext(&away, coroutine, 0);
 	resume();

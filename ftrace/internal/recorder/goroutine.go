@@ -69,7 +69,7 @@ func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 		thread.low, thread.high = values[GoStackLow], values[GoStackHigh]
 	}
 	t := thread.running
-	if t == nil || e.SP()-uint32(thread.low) > uint32(thread.high-thread.low) {
+	if t == nil || e.SP-thread.low > thread.high-thread.low {
 		r.take(thread, []detour.Event{e})
 		return
 	}
@@ -79,7 +79,8 @@ func (r *Recorder) Record(id detour.ThreadID, e detour.Event, values []uint64) {
 	} else if e.Ticks < t.hits[len(t.hits)-1].Ticks {
 		t.shuffled = true
 	}
-	t.hits = append(t.hits, detour.NewEvent(e.Ticks, e.Tag(), e.SP()-uint32(thread.high)))
+	e.SP -= thread.high
+	t.hits = append(t.hits, e)
 	r.newest = max(r.newest, e.Ticks)
 	if r.held++; r.held%syncAtHeld == 0 {
 		r.Wake()

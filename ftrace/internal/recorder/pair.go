@@ -39,8 +39,8 @@ type track struct {
 func newTrack(t tracefile.Track) *track { return &track{Track: t, slot: -1} }
 
 type call struct {
-	start  uint64
-	sp, fn uint32
+	start, sp uint64
+	fn        uint32
 	// next is the tag of a Tail or Again hook that the call has just passed.
 	next uint32
 	// level is its depth among the calls that may be recorded, or zero.
@@ -71,13 +71,13 @@ func (r *Recorder) quickCalls(t *track, marks []detour.Event) int {
 	n := 0
 	for ; n < len(marks) && n < len(out); n++ {
 		m := marks[n]
-		kind, fn := Untag(m.Tag())
+		kind, fn := Untag(m.Tag)
 		if kind == Entry {
 			if depth >= len(calls) || int(fn) >= len(indexes) || indexes[fn] == 0 ||
-				depth > 0 && calls[depth-1].sp-m.SP()-1 >= gap {
+				depth > 0 && calls[depth-1].sp-m.SP-1 >= gap {
 				break
 			}
-			calls[depth] = call{sp: m.SP(), fn: fn}
+			calls[depth] = call{sp: m.SP, fn: fn}
 			depth++
 			out[n] = tracefile.Event{Time: m.Ticks, Func: indexes[fn] - 1}
 			continue
@@ -85,7 +85,7 @@ func (r *Recorder) quickCalls(t *track, marks []detour.Event) int {
 		if kind != Exit || depth == 0 {
 			break
 		}
-		if c := &calls[depth-1]; c.sp != m.SP() || c.fn != fn || c.link != called {
+		if c := &calls[depth-1]; c.sp != m.SP || c.fn != fn || c.link != called {
 			break
 		}
 		depth--
@@ -96,7 +96,7 @@ func (r *Recorder) quickCalls(t *track, marks []detour.Event) int {
 }
 
 // pair records one hit in a track's graph.
-func (r *Recorder) pair(t *track, kind Kind, fn, sp uint32, now uint64) {
+func (r *Recorder) pair(t *track, kind Kind, fn uint32, sp, now uint64) {
 	if kind == Returned {
 		sp -= r.Pushed
 	}
@@ -130,14 +130,14 @@ func (r *Recorder) pair(t *track, kind Kind, fn, sp uint32, now uint64) {
 
 // locate returns the range of open calls whose stack pointer is sp, which if
 // empty is where they would be. It reports whether they have the same stack.
-func (t *track) locate(sp, gap uint32) (outer, inner int, known bool) {
+func (t *track) locate(sp, gap uint64) (outer, inner int, known bool) {
 	end := len(t.calls)
 	for i := len(t.stacks); end > 0; i-- {
 		start := 0
 		if i > 0 {
 			start = t.stacks[i-1]
 		}
-		// Only the low bits of addresses are recorded, so only distances compare.
+		// A goroutine's addresses are below zero, so only distances compare.
 		low, high := t.calls[end-1].sp-gap, t.calls[start].sp+gap
 		if sp-low <= high-low {
 			for inner = end; inner > start && t.calls[inner-1].sp-low < sp-low; {
@@ -155,7 +155,7 @@ func (t *track) locate(sp, gap uint32) (outer, inner int, known bool) {
 
 // enter starts a call. top, unless nil, is an open call with the same stack
 // pointer, and outer the first such.
-func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, fn, sp uint32, now uint64) {
+func (r *Recorder) enter(t *track, top *call, outer int, sameStack bool, fn uint32, sp, now uint64) {
 	how, chain := called, uint8(0)
 	if top != nil {
 		next := top.next
@@ -228,7 +228,7 @@ func (r *Recorder) pushed(t *track, c *call) {
 	if len(t.calls) > 1 {
 		caller := &t.calls[len(t.calls)-2]
 		if c.level, c.above = caller.level, caller.above; c.link != switched {
-			c.above += caller.sp - c.sp
+			c.above += uint32(caller.sp - c.sp)
 		}
 	}
 	if c.level > 0 || !r.Rooted || r.funcs[c.fn].Root {
@@ -271,10 +271,13 @@ func (r *Recorder) settle(t *track) {
 
 // loop is a branch back to a function's entry that has yet to get there. A
 // signal handler may run in between, with loops of its own.
-type loop struct{ fn, sp uint32 }
+type loop struct {
+	fn uint32
+	sp uint64
+}
 
 // isCall reports whether a hit starts a call, in a trace that has no exits.
-func (t *track) isCall(kind Kind, fn, sp uint32) bool {
+func (t *track) isCall(kind Kind, fn uint32, sp uint64) bool {
 	if kind == Again {
 		t.loops = append(t.loops[max(len(t.loops)-maxLoops, 0):], loop{fn, sp})
 	} else if i := slices.Index(t.loops, loop{fn, sp}); i >= 0 {

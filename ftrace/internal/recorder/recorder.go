@@ -56,9 +56,9 @@ type Config struct {
 	MinTicks uint64
 	Rooted   bool
 	// Pushed is how far a call instruction moves the stack pointer.
-	Pushed uint32
+	Pushed uint64
 	// StackGap is the distance at which a stack pointer is on another stack.
-	StackGap uint32
+	StackGap uint64
 	// Now estimates the target's clock, for calls that are open at the end.
 	Now func() uint64
 	// LateEnds is set if word of a thread's end comes long after it. Its open
@@ -176,13 +176,13 @@ func (r *Recorder) take(t *track, marks []detour.Event) {
 
 // hit records any one hit.
 func (r *Recorder) hit(t *track, m detour.Event) {
-	kind, fn := Untag(m.Tag())
+	kind, fn := Untag(m.Tag)
 	switch {
 	case kind > Returned || int(fn) >= len(r.funcs):
 		r.lost++ // the target wrote over it
 	case r.Mode == tracefile.Graph || r.Mode == tracefile.Stack:
-		r.pair(t, kind, fn, m.SP(), m.Ticks)
-	case !t.isCall(kind, fn, m.SP()):
+		r.pair(t, kind, fn, m.SP, m.Ticks)
+	case !t.isCall(kind, fn, m.SP):
 	case r.Mode == tracefile.Entry:
 		r.emit(t, tracefile.Event{Time: m.Ticks, Func: r.index(fn)})
 	default:
@@ -196,7 +196,7 @@ func (r *Recorder) quickEntries(marks []detour.Event) int {
 	indexes, out := r.indexes, r.out[len(r.out):cap(r.out)]
 	n := 0
 	for ; n < len(marks) && n < len(out); n++ {
-		kind, fn := Untag(marks[n].Tag())
+		kind, fn := Untag(marks[n].Tag)
 		if kind != Entry || int(fn) >= len(indexes) || indexes[fn] == 0 {
 			break
 		}

@@ -36,7 +36,7 @@ func hits(script string) (marks []detour.Event) {
 	for i, word := range strings.Fields(script) {
 		sp, _ := strconv.Atoi(word[2:])
 		tag := Tag(Kind(strings.IndexByte("+-@><", word[0])), uint32(word[1]-'a'))
-		marks = append(marks, detour.NewEvent(uint64(i), tag, uint32(sp)))
+		marks = append(marks, detour.Event{Ticks: uint64(i), SP: uint64(sp), Tag: tag})
 	}
 	return marks
 }
@@ -160,7 +160,7 @@ func record(t *testing.T, c Config, noise []byte, goroutines bool) string {
 	r := start(&file, c)
 	for i := 0; i+4 <= len(noise); i += 4 {
 		b := noise[i:]
-		e := detour.NewEvent(uint64(i), uint32(b[0]), uint32(b[1]%8)*8+uint32(b[2]/250*b[2])<<11)
+		e := detour.Event{Ticks: uint64(i), SP: uint64(b[1]%8)*8 + uint64(b[2]/250*b[2])<<11, Tag: uint32(b[0])}
 		if goroutines && b[3] < 64 {
 			r.Record(thread, e, []uint64{uint64(b[3] % 3), 0, uint64(b[3])}[:b[3]%4])
 		} else {
@@ -206,7 +206,7 @@ func BenchmarkRecord(b *testing.B) {
 				if c.mode != tracefile.Entry && depth > 0 && (depth == c.branches || rng.IntN(2) == 0) {
 					kind, depth = Exit, depth-1
 				}
-				marks = append(marks, detour.NewEvent(0, Tag(kind, uint32(depth)), uint32(900-16*depth)))
+				marks = append(marks, detour.Event{SP: uint64(900 - 16*depth), Tag: Tag(kind, uint32(depth))})
 				if kind == Entry && c.mode != tracefile.Entry {
 					depth++
 				}
