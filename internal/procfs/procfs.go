@@ -83,6 +83,16 @@ func ReadCall(tid int) (c Call, ok bool) {
 	return c, err == nil
 }
 
+// Children returns the processes of which a thread is the parent.
+func Children(tid int) (pids []int) {
+	text, _ := os.ReadFile(Path(tid, fmt.Sprintf("task/%d/children", tid))) // it may have ended
+	for word := range strings.FieldsSeq(string(text)) {
+		pid, _ := strconv.Atoi(word) // the kernel wrote it
+		pids = append(pids, pid)
+	}
+	return pids
+}
+
 // MemoryError explains the outcome of reading or writing p in /proc/PID/mem.
 func MemoryError(verb string, addr uint64, p []byte, err error) error {
 	switch {

@@ -119,11 +119,8 @@ func describeThreads(pid int) string {
 			return bytes.TrimSpace(text)
 		}
 		fmt.Fprintf(&b, "    %.30s in %s: %s\n", read("stat"), read("wchan"), read("syscall"))
-		children := bytes.NewReader(read("children"))
-		for child := 0; ; b.WriteString(describeThreads(child)) {
-			if _, err := fmt.Fscan(children, &child); err != nil {
-				break
-			}
+		for _, child := range procfs.Children(tid) {
+			b.WriteString(describeThreads(child))
 		}
 	}
 	return b.String()

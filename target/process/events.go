@@ -9,9 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/ktext/ktext/internal/inject"
-	"github.com/ktext/ktext/internal/procfs"
 )
 
 // listen collects what comes while the program runs. It reports false if there
@@ -118,12 +115,15 @@ func (p *tracer) note(st status) {
 	case st.event == unix.PTRACE_EVENT_EXIT:
 		// It goes on at once: an exec in another thread may be waiting for it.
 		if t != nil {
+			p.adoptChildren(t)
 			p.end(t)
 		}
 		_ = ptrace(unix.PTRACE_CONT, st.tid, 0, 0) // if it has died, collect hears of that
 		return
 	case t == nil:
-		p.early[st.tid] = st
+		if p.early[st.tid] = st; len(p.threads) == 0 {
+			p.releaseOrphans()
+		}
 		return
 	case st.signal == syscallStop && t.sigtrap.action != nil && !t.lent:
 		t.passSyscall()
@@ -132,7 +132,10 @@ func (p *tracer) note(st status) {
 	t.noteStop(st)
 	switch st.event {
 	case unix.PTRACE_EVENT_CLONE, unix.PTRACE_EVENT_FORK, unix.PTRACE_EVENT_VFORK:
-		p.noteChild(t, st.event)
+		var child uint64
+		if ptraceAt(unix.PTRACE_GETEVENTMSG, t.tid, 0, &child) == nil {
+			p.noteChild(t, int(child), st.event)
+		}
 	}
 }
 
@@ -146,13 +149,8 @@ func (p *tracer) noteDeath(t *thread, st status) {
 	if last && !p.ended && !p.finished() {
 		p.status, p.ended = st.exit, true
 	}
-	// A process that is killed as it forks never reports its child.
-	for tid := range p.early {
-		s := procfs.ReadStatus(tid)
-		if s.Number("Tgid") == tid && p.threads[s.Number("PPid")] == nil && t != nil && t.tid == t.tgid {
-			delete(p.early, tid)
-			_ = ptrace(unix.PTRACE_DETACH, tid, 0, 0) // fails only if it has died
-		}
+	if t != nil && (t.tid == t.tgid || len(p.threads) == 0) {
+		p.releaseOrphans()
 	}
 }
 
@@ -163,77 +161,6 @@ func (p *tracer) hasThreads(pid int) bool {
 		}
 	}
 	return false
-}
-
-// noteChild takes on the thread or process that t has just made.
-func (p *tracer) noteChild(t *thread, event int) {
-	var id uint64
-	if ptraceAt(unix.PTRACE_GETEVENTMSG, t.tid, 0, &id) != nil {
-		return
-	}
-	flags := t.cloneFlags(event)
-	tid := int(id)
-	st, ok := p.early[tid]
-	delete(p.early, tid)
-	if !ok {
-		var err error
-		if st, err = waitSurely(tid, onlyTracees); err != nil {
-			return // killed, and reaped already
-		}
-	}
-	if st.dead || st.event == unix.PTRACE_EVENT_EXIT {
-		p.note(st)
-		return
-	}
-
-	parent, s, tgid := t.space, t.space, tid
-	if flags&unix.CLONE_THREAD != 0 {
-		tgid = t.tgid
-	}
-	if flags&unix.CLONE_VM == 0 {
-		s = p.newSpace(tid)
-		s.inherit(parent)
-		p.news = append(p.news, func() {
-			p.spaces = append(p.spaces, s)
-			p.observer.SpaceStarted(s, parent)
-		})
-	}
-	child := p.newThread(tid, tgid, s)
-	t.passOnSigtrap(child, flags)
-	child.noteStop(st)
-	if event == unix.PTRACE_EVENT_VFORK {
-		// In the kernel it would wait for the child where it cannot be
-		// stopped, so it waits here.
-		t.vforked, child.vforker = child, t
-	}
-	p.news = append(p.news, func() {
-		if t.gone {
-			p.observer.ThreadStarted(child, nil)
-		} else {
-			p.observer.ThreadStarted(child, t)
-		}
-	})
-}
-
-// cloneFlags returns the flags of the call with which t has made a child.
-func (t *thread) cloneFlags(event int) uint64 {
-	if call, ok := procfs.ReadCall(t.tid); ok {
-		switch call.Number {
-		case unix.SYS_CLONE:
-			return call.Args[0]
-		case unix.SYS_CLONE3:
-			if flags, err := inject.Word(t.p.backend, t.space, call.Args[0]); err == nil {
-				return flags
-			}
-		}
-	}
-	switch event {
-	case unix.PTRACE_EVENT_CLONE:
-		return unix.CLONE_VM | unix.CLONE_THREAD | unix.CLONE_SIGHAND
-	case unix.PTRACE_EVENT_VFORK:
-		return unix.CLONE_VM
-	}
-	return 0
 }
 
 // noteExec replaces the thread that has execed. Whichever it was, it now has

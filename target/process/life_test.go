@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -153,6 +154,22 @@ func TestDescendantsAreRestoredAndLetGo(t *testing.T) {
 	r.finish()
 	r.in.Close()
 	r.expect("done")
+}
+
+func TestChildOfAParentKilledInForkIsFollowed(t *testing.T) {
+	r := launch(t, "orphan")
+	o, pid := observe(r.Process), r.cmd.Process.Pid
+	// While we serve the trap, we cannot hear of the fork.
+	o.onTrap = func(target.Thread) {
+		o.onTrap = nil
+		r.in.Close()
+		for end := time.Now().Add(10 * time.Second); time.Now().Before(end) && len(procfs.Children(slices.Max(procfs.Tasks(pid)))) == 0; {
+			time.Sleep(time.Millisecond)
+		}
+		_ = r.cmd.Process.Kill()
+	}
+	must(t, r.Resume())
+	r.expect("child")
 }
 
 func TestLeaderEndsFirst(t *testing.T) {

@@ -74,6 +74,11 @@ static void *outlive(void *unused) {
 	calls((void *)1);
 	exit(0);
 }
+static void *fork_on_input(void *unused) {
+	await_input();
+	if (!fork()) calls((void *)1), say("child\n"), _exit(0);
+	return 0;
+}
 static void count(int sig) { handled++; }
 static void in_handler(int sig) {
 	say("ready\n");
@@ -159,6 +164,11 @@ int main(int argc, char **argv) {
 		await_input();
 		calls((void *)1);
 		say("done\n");
+	} else if (mode("orphan")) {
+		check(!pthread_create(&t[0], 0, fork_on_input, 0));
+		usleep(50000);
+		calls((void *)1);
+		pause();
 	} else if (mode("leaderless")) {
 		check(!pthread_create(&t[0], 0, outlive, 0));
 		syscall(SYS_exit, 0);
