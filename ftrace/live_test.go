@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/ftrace"
@@ -68,6 +69,28 @@ func TestOpsInAProcess(t *testing.T) {
 				t.Errorf("saw %v", seen)
 			}
 		})
+	}
+}
+
+func TestSitesChangeUnderThreadsThatAreAmongTheirNops(t *testing.T) {
+	cmd := exec.Command(testenv.AMD64.Build(t, "sled", "-O2", "-pthread", "-fpatchable-function-entry=5", "testdata/sled.c"))
+	input := must(cmd.StdinPipe())
+	p := must(process.Launch(cmd))
+	defer p.Close()
+	var program target.Module
+	_ = p.Stop(func(spaces []target.Space) error { program = must(spaces[0].Modules())[0]; return nil })
+	ops := ftrace.Ops{Filter: only("step"), Flags: ftrace.Direct, Trampoline: program.Object.Lookup("nothing")[0].Addr + program.Bias}
+	f, err := must(ftrace.Attach(p, ftrace.Trampolines{})), p.Resume()
+	for i := 0; i < 300 && err == nil; i++ {
+		time.Sleep(200 * time.Microsecond)
+		var handle *ftrace.Handle
+		if handle, err = f.Register(ops); err == nil {
+			err = handle.Close()
+		}
+	}
+	input.Close()
+	if status := must(p.Wait()); errors.Join(err, f.Close()) != nil || status != 0 {
+		t.Errorf("status %#x, error %v", status, err)
 	}
 }
 

@@ -253,7 +253,8 @@ func (s *Session) SetArmed(on bool) error {
 }
 
 // SetOptimization with false turns every jump into a trap, in a target that
-// has traps, and with true turns them back.
+// has traps, and with true turns them back. It changes nothing if a trap would
+// leave no room for the jump of a tracer that may not use one.
 func (s *Session) SetOptimization(on bool) error {
 	return s.engine.Do(func() error { return s.set(s.points, &s.unoptimized, !on) })
 }

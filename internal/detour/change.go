@@ -6,9 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/agent"
-	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
 )
 
@@ -215,43 +213,4 @@ func (e *Engine) endRound() {
 	for _, o := range e.objects {
 		o.obstacles = nil
 	}
-}
-
-// Rewrite lets f change the given text of a module, at loaded addresses, as if
-// no hook were there. Hooks then stand on what f left.
-func (e *Engine) Rewrite(m target.Module, windows []arch.Range, f func(*patch.Patcher) error) error {
-	return e.Do(func() error {
-		i := slices.IndexFunc(e.spaces, func(s *space) bool { return s.find(m) != nil })
-		if i < 0 {
-			return target.ErrGone
-		}
-		if err := e.checkNotHeld(windows); err != nil {
-			return err
-		}
-		s, o := e.spaces[i], e.object(m.Object)
-		var hooked []int32
-		fn := -1
-		for _, w := range windows {
-			for _, addr := range [...]uint64{w.Start - m.Bias, w.End - 1 - m.Bias} {
-				if fn = o.funcNear(fn, addr); fn >= 0 && len(o.plans[fn].hooks) > 0 {
-					hooked = append(hooked, int32(fn))
-				}
-			}
-		}
-		lift := func(lifted bool) error {
-			for _, fn := range hooked {
-				o.plans[fn].lifted = lifted
-				o.touch(fn)
-			}
-			return e.reconcile(nil)
-		}
-		err := lift(true)
-		if err == nil {
-			err = f(s.patcher)
-		}
-		if err == nil {
-			err = o.reread(s, m.Bias, windows)
-		}
-		return errors.Join(err, lift(false))
-	})
 }
