@@ -74,6 +74,16 @@ func TestProbe(t *testing.T) {
 	}
 }
 
+func TestRedirectThatWouldBreakACallerIsRefused(t *testing.T) {
+	for flag, says := range map[string]string{"-fipa-ra": "one counts on it to leave %", "-fno-ipa-ra": ""} {
+		program := testenv.AMD64.Build(t, "callers", "-O2", flag, "../internal/reliance/testdata/callers.c")
+		got := outcomeOf(t, command(t, "probe", "--redirect", "kept_in_a_loop=noisy", "--", program))
+		if !strings.Contains(got.stderr, says) || (says == "") != (got.status == 0 && got.stdout == "0\n1\n") {
+			t.Errorf("%s: got %+v", flag, got)
+		}
+	}
+}
+
 func TestProbeRefusalsRunNothingAndKeepTheOutput(t *testing.T) {
 	program := testenv.AMD64.Build(t, "fetch", "-O2", "testdata/fetch.c")
 	for says, args := range map[string][]string{

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/ktext/ktext/internal/detour"
 	"github.com/ktext/ktext/internal/names"
@@ -60,6 +61,9 @@ func (r *Redirect) prepare(s *Session) (*point, error) {
 		f := at.function()
 		if action.Object == at.object && f.Contains(action.To) {
 			return nil, invalid("a function cannot replace itself")
+		}
+		if err := s.engine.CheckRedirect(at.object, at.fn, action); err != nil {
+			return nil, failure{err, syscall.EINVAL}
 		}
 		return []*detour.Hook{{Object: at.object, Addr: f.Start + uint64(f.Local), Action: action}}, nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/flow"
+	"github.com/ktext/ktext/internal/reliance"
 	"github.com/ktext/ktext/target"
 )
 
@@ -20,6 +21,7 @@ type object struct {
 	funcs  []target.Func
 	// scan is the same as bytes, once that has been scanned.
 	bytes, scan *flow.Map
+	reliance    *reliance.Code // nil before its first redirect
 
 	guards   []target.Guard
 	guardErr error

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/reliance"
 	"github.com/ktext/ktext/target"
 )
 
@@ -20,6 +21,19 @@ type redirection struct {
 type moduleKey struct {
 	loaded    bool
 	bias, toc uint64
+}
+
+// CheckRedirect returns why the callers of a function, given by its index, could
+// not do with a replacement. It is called as Shape is.
+func (e *Engine) CheckRedirect(o target.Object, fn int, r *Redirect) error {
+	code := func(o target.Object) *reliance.Code {
+		own := e.object(o)
+		if own.reliance == nil {
+			own.reliance = reliance.New(own.flow(), e.prober)
+		}
+		return own.reliance
+	}
+	return code(o).Check(fn, code(r.Object), target.FuncAt(r.Object.Funcs(), r.To))
 }
 
 // replacement returns where the space has the module of a replacement.

@@ -13,6 +13,9 @@ func (m *Map) Insns(dst []arch.Insn, fn int) []arch.Insn {
 // would. Data in the text may look like one.
 func (m *Map) Calls(dst []arch.Insn, fn int) []arch.Insn { return m.marked(dst, fn, calls) }
 
+// Departures is [Map.Calls] with the returns, and the jumps that may leave, too.
+func (m *Map) Departures(dst []arch.Insn, fn int) []arch.Insn { return m.marked(dst, fn, calls|leaves) }
+
 // marked appends the instructions of a function that have a mark.
 func (m *Map) marked(dst []arch.Insn, fn int, k mark) []arch.Insn {
 	span := m.Funcs[fn].Range

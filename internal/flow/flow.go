@@ -176,6 +176,9 @@ func (m *Map) Exclusive(addr uint64) bool { return m.has(addr, exclusive) }
 // Opaque reports whether any instruction of a function may be a way in.
 func (m *Map) Opaque(fn int) bool { return m.traits[fn]&unknown != 0 }
 
+// IsSwitch reports whether the indirect jump at addr stays in its function.
+func (m *Map) IsSwitch(addr uint64) bool { return m.switches[addr] }
+
 // Rewrite records that whole instructions at addr have been replaced.
 func (m *Map) Rewrite(addr uint64, code []byte) {
 	r := m.runAt(addr)
