@@ -100,18 +100,19 @@ const wideTrace = 100
 
 // add plans a hook in the function owner that reports on the function about.
 func (p *plan) add(owner int32, addr uint64, kind recorder.Kind, about int32, flags detour.Flags) {
+	traps := detour.IfOwned
 	switch counted := kind == recorder.Entry || kind == recorder.Again; {
 	case counted && p.options.AllowTraps:
-		flags |= detour.AllowTrap
+		traps = detour.IfNeeded
 	case counted && len(p.indexes) > wideTrace:
-		flags |= detour.Thrifty
+		traps = detour.IfCheap
 	case !counted && p.engine.RunsActions():
-		flags |= detour.NoTrap // it would cost more than most calls take
+		traps = detour.Never // it would cost more than most calls take
 	}
 	p.owners = append(p.owners, owner)
 	p.planned = append(p.planned, detour.Hook{
 		Object: p.object, Addr: addr, Action: p.of(p.selection.funcs[owner].Func),
-		Tag: recorder.Tag(kind, p.first+uint32(about)), Flags: flags | detour.Optional,
+		Tag: recorder.Tag(kind, p.first+uint32(about)), Flags: flags | detour.Optional, Traps: traps,
 	})
 }
 

@@ -16,8 +16,9 @@ type point struct {
 	engine  *detour.Engine
 	place   place
 	kind    byte // as listed
-	// forceTrap, allowTrap and disabled are the user's choices.
-	forceTrap, allowTrap, disabled bool
+	// traps and disabled are the user's choices.
+	traps    Traps
+	disabled bool
 
 	// hook returns the hooks for one instruction or function that the place names.
 	hook func(at spot) ([]*detour.Hook, error)
@@ -56,14 +57,14 @@ func (p *point) reset(s *Session, at place) error {
 
 func (p *point) wanted() bool { return p.session != nil && !p.disabled && !p.session.disarmed }
 
-func (p *point) flags() detour.Flags {
+func (p *point) policy() detour.Traps {
 	switch {
-	case p.forceTrap || p.session.unoptimized:
-		return detour.ForceTrap
-	case p.allowTrap:
-		return detour.AllowTrap
+	case p.traps == TrapsAlways || p.session.unoptimized:
+		return detour.Always
+	case p.traps == TrapsIfNeeded:
+		return detour.IfNeeded
 	}
-	return 0
+	return detour.IfOwned
 }
 
 // attach gives a registered point more hooks.
@@ -72,7 +73,7 @@ func (p *point) attach(hooks ...*detour.Hook) error {
 		return errors.New("the probe is not registered")
 	}
 	for _, h := range hooks {
-		h.Flags |= p.flags()
+		h.Traps = p.policy()
 	}
 	var err error
 	if p.wanted() {

@@ -60,7 +60,7 @@ const (
 )
 
 func (p *point) choose(traps Traps, disabled bool) {
-	p.forceTrap, p.allowTrap, p.disabled = traps == TrapsAlways, traps == TrapsIfNeeded, disabled
+	p.traps, p.disabled = traps, disabled
 }
 
 // Verdict is a pre handler's result.
@@ -117,7 +117,7 @@ func (p *Probe) hookAt(at spot) ([]*detour.Hook, error) {
 	}
 	switch {
 	// A probe that is a trap anyway is quicker to count here.
-	case p.Pre != nil || p.Post != nil || !s.engine.RunsActions() || p.forceTrap || readsMemory(tests, values):
+	case p.Pre != nil || p.Post != nil || !s.engine.RunsActions() || p.traps == TrapsAlways || readsMemory(tests, values):
 		h.Action = p.handler(c, tests, values)
 	case p.Record != nil:
 		h.Action = &detour.Record{Sink: &s.recorder, If: tests, Values: values}

@@ -132,7 +132,7 @@ func (s *Session) tryIdle(points []*point) error {
 			continue
 		}
 		for _, h := range p.hooks {
-			h.Flags |= p.flags()
+			h.Traps = p.policy()
 		}
 		hooks = append(hooks, p.hooks...)
 	}
@@ -193,12 +193,12 @@ func (s *Session) apply(points []*point) error {
 			remove = append(remove, p.hooks...)
 			continue
 		}
-		flags := p.flags()
+		policy := p.policy()
 		for _, h := range p.hooks {
-			if h.Flags&detour.ForceTrap != flags&detour.ForceTrap {
+			if h.Traps != policy {
 				remove = append(remove, h)
 			}
-			h.Flags = h.Flags&^(detour.ForceTrap|detour.AllowTrap) | flags
+			h.Traps = policy
 		}
 		add = append(add, p.hooks...)
 	}

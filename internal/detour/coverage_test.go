@@ -29,10 +29,9 @@ func (s *session) hookFunctions(o target.Object) (entries, whole float64) {
 				funcs = append(funcs, nil)
 				continue
 			}
-			const flags = detour.Optional | detour.NoTrap
-			hooks := []*detour.Hook{{Object: o, Addr: shape.Entry, Action: count, Flags: flags}}
+			hooks := []*detour.Hook{{Object: o, Addr: shape.Entry, Action: count, Flags: detour.Optional, Traps: detour.Never}}
 			for _, exit := range shape.Exits {
-				hooks = append(hooks, &detour.Hook{Object: o, Addr: exit.Addr, Action: count, Flags: flags | detour.Last | detour.IfTaken})
+				hooks = append(hooks, &detour.Hook{Object: o, Addr: exit.Addr, Action: count, Flags: detour.Optional | detour.Last | detour.IfTaken, Traps: detour.Never})
 			}
 			funcs, all = append(funcs, hooks), append(all, hooks...)
 		}

@@ -56,9 +56,9 @@ func (s *session) must(err error) {
 	}
 }
 
-func (s *session) hook(symbol string, a detour.Action, flags detour.Flags) *detour.Hook {
+func (s *session) hook(symbol string, a detour.Action, traps detour.Traps) *detour.Hook {
 	main := s.modules[0].Object
-	return &detour.Hook{Object: main, Addr: main.Lookup(symbol)[0].Addr, Action: a, Flags: flags}
+	return &detour.Hook{Object: main, Addr: main.Lookup(symbol)[0].Addr, Action: a, Traps: traps}
 }
 
 // finish runs the program to a good end, and returns its output.
@@ -104,20 +104,20 @@ func (*tally) Idle()                       {}
 // meter makes a hook on leaf, and a way to read how often it was hit.
 type meter func(s *session) (*detour.Hook, func() uint64)
 
-func handlerMeter(flags detour.Flags, post bool) meter {
+func handlerMeter(traps detour.Traps, post bool) meter {
 	return func(s *session) (*detour.Hook, func() uint64) {
 		var hits atomic.Uint64
 		h := &detour.Handler{Pre: func(*detour.Hit) bool { hits.Add(1); return false }}
 		if post {
 			h = &detour.Handler{Post: func(*detour.Hit) { hits.Add(1) }}
 		}
-		return s.hook("leaf", h, flags), hits.Load
+		return s.hook("leaf", h, traps), hits.Load
 	}
 }
 
-func countMeter(flags detour.Flags) meter {
+func countMeter(traps detour.Traps) meter {
 	return func(s *session) (*detour.Hook, func() uint64) {
-		h := s.hook("leaf", &detour.Count{}, flags)
+		h := s.hook("leaf", &detour.Count{}, traps)
 		return h, func() uint64 { return s.Counts([]*detour.Hook{h})[0] }
 	}
 }
@@ -146,9 +146,9 @@ var meters = []struct {
 		return &detour.Record{Sink: s, Values: []detour.Value{{Reg: arch.NoReg, Loads: []int32{8}}, {Reg: arch.NoReg, Const: 42}}}
 	})},
 	{"handler", 50_000, handlerMeter(0, false)},
-	{"trap", 1000, handlerMeter(detour.ForceTrap, false)},
+	{"trap", 1000, handlerMeter(detour.Always, false)},
 	{"post", 1000, handlerMeter(0, true)},
-	{"trap-count", 1000, countMeter(detour.ForceTrap)},
+	{"trap-count", 1000, countMeter(detour.Always)},
 }
 
 func TestHitsAreExactUnderSignals(t *testing.T) {

@@ -39,6 +39,7 @@ type Hook struct {
 	// beforehand saves a search.
 	Func  int32
 	Flags Flags
+	Traps Traps
 
 	// There may be millions, so the fields are ordered to leave no gaps.
 	// It stands on the instruction of length size at Addr+skip; see settle.
@@ -60,22 +61,26 @@ func (h *Hook) next() uint64 { return h.at() + uint64(h.size) }
 // Flags adjust how a hook is placed.
 type Flags uint8
 
-// The flags. Without ForceTrap, AllowTrap or NoTrap, a hook that cannot be a
-// jump becomes a trap only in a target that is [target.Caps.Owned].
+// The flags.
 const (
 	// Optional lets a change succeed even if the hook is refused.
 	Optional Flags = 1 << iota
-	// ForceTrap makes the hook a trap, and so does a post handler.
-	ForceTrap
-	// AllowTrap allows a trap in any target, and NoTrap in none.
-	AllowTrap
-	NoTrap
-	// Thrifty asks for AllowTrap wherever any trap slows every system call.
-	Thrifty
 	// IfTaken runs the hook only if its conditional instruction is taken.
 	IfTaken
 	// Last runs the hook after those without the flag, oldest first.
 	Last
+)
+
+// Traps says when a hook is a trap. One with a post handler always is.
+type Traps uint8
+
+// The policies. Those that begin with If apply where no jump fits.
+const (
+	IfOwned  Traps = iota // in a target that is [target.Caps.Owned]
+	IfCheap               // the same, unless any trap there slows every system call
+	IfNeeded              // in any target
+	Always
+	Never
 )
 
 // Tier is how a hook takes a hit.

@@ -202,7 +202,7 @@ func (p *planner) needsTrap(h *Hook) error {
 	switch {
 	case !p.caps.Traps:
 		return nil
-	case h.Flags&ForceTrap != 0:
+	case h.Traps == Always:
 		return errAsked
 	case h.hasPost():
 		return errPost
@@ -219,15 +219,21 @@ func (p *planner) refuse(h *Hook, why error) {
 	h.refuse(why)
 }
 
+func (p *planner) mayTrap(h *Hook) bool {
+	switch h.Traps {
+	case IfOwned:
+		return p.caps.Owned || h.hasPost()
+	case IfCheap:
+		return p.caps.Owned && (len(p.spaces) == 0 || !p.spaces[0].watchesTraps())
+	}
+	return h.Traps != Never
+}
+
 // trap covers a spot that no jump can, if any of its hooks allows it.
 func (p *planner) trap(s spot, why error) {
 	hooks, in := p.hooks[s.from:s.to], p.insns[s.insn]
-	dear := len(p.spaces) > 0 && p.spaces[0].watchesTraps()
-	allowed := slices.ContainsFunc(hooks, func(h *Hook) bool {
-		return h.Flags&NoTrap == 0 && (p.caps.Owned && (!dear || h.Flags&Thrifty == 0) || h.Flags&(AllowTrap|ForceTrap) != 0 || h.hasPost())
-	})
-	if !allowed || !p.caps.Traps {
-		if p.caps.Traps && hooks[0].Flags&NoTrap == 0 {
+	if !p.caps.Traps || !slices.ContainsFunc(hooks, p.mayTrap) {
+		if p.caps.Traps && hooks[0].Traps != Never {
 			harm := "kill the process if the tracer died"
 			if p.caps.Owned {
 				harm = "slow every system call"

@@ -210,7 +210,7 @@ func (s *space) watchLoader() error {
 	h := &Hook{Object: l.Object, Addr: addr - l.Bias, Flags: Optional}
 	if s.breaker != nil {
 		// A stub's trap goes when we do, and its targets are slow to stop.
-		h.Flags |= ForceTrap
+		h.Traps = Always
 	}
 	h.Action = &Handler{Pre: func(hit *Hit) bool {
 		t := hit.Space

@@ -1,11 +1,10 @@
 package debuginfo
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 
 	"github.com/ktext/ktext/arch"
+	"github.com/ktext/ktext/internal/flow"
 	"github.com/ktext/ktext/target"
 )
 
@@ -64,7 +63,7 @@ func (c *code) doubt(in *inlining, pc uint64, marked bool) error {
 
 // fallsInto reports whether addr may be reached other than by a jump.
 func (c *code) fallsInto(addr uint64) bool {
-	i, _ := slices.BinarySearchFunc(c.insns, addr, func(in arch.Insn, addr uint64) int { return cmp.Compare(in.Addr, addr) })
+	i, _ := flow.Index(c.insns, addr)
 	for i > 0 && c.insns[i-1].Is(arch.Filler) {
 		i--
 	}
