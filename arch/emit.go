@@ -38,7 +38,8 @@ type Env struct {
 	// and nothing below the stack pointer survives an interrupt that the
 	// kernel's own code would not rely on.
 	Kernel bool
-	// NoRedZone is set where nothing below the stack pointer is live.
+	// NoRedZone is set in Go's code, where nothing below the stack pointer is
+	// live. There is no room there for what a [Keeper] saves.
 	NoRedZone bool
 }
 
@@ -51,7 +52,7 @@ type Routine struct {
 
 // Program is a routine in portable form. Its last operation does not fall
 // through. Every operation depends only on temporaries and memory, so a
-// thread may be moved from anywhere in the program back to a label.
+// thread may be moved back to a label from anywhere but inside an OpSyscall.
 type Program []Op
 
 // Temp is a 64-bit temporary of a program. It starts undefined.
@@ -110,7 +111,8 @@ const (
 	OpThread // A = the thread pointer; in a kernel the current task, kept at Imm in per-CPU data
 
 	// OpSyscall makes system call Imm with temporaries 0 to 3 as arguments,
-	// and puts its result in temporary 0. The others keep their values.
+	// and puts its result in temporary 0. The others keep their values. So do
+	// a [Keeper]'s registers, unless [Env.NoRedZone] is set.
 	OpSyscall
 	// OpCall calls the address in A, with B as the first C argument. The callee
 	// preserves every register and flag that a call instruction does not change.

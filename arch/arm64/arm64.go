@@ -31,6 +31,7 @@ type Backend struct{}
 
 var (
 	_ arch.Emitter     = Backend{}
+	_ arch.Keeper      = Backend{}
 	_ arch.Wrapper     = Backend{}
 	_ arch.TableReader = Backend{}
 )

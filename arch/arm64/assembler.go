@@ -47,7 +47,7 @@ func (a *assembler) skip(w uint32, body func()) {
 	start := len(a.code)
 	a.emit(w)
 	body()
-	le.PutUint32(a.code[start:], imm19.with(w, uint64(len(a.code)-start)))
+	le.PutUint32(a.code[start:], conditionalField(w).with(w, uint64(len(a.code)-start)))
 }
 
 func (a *assembler) move(d, s reg) {

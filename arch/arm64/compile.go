@@ -11,7 +11,7 @@ import (
 type compiler struct {
 	assembler
 	frame  frame
-	kernel bool
+	env    arch.Env
 	labels []int // offsets in the code, or -1
 	gotos  []jumpToLabel
 }
@@ -27,7 +27,7 @@ func (Backend) Compile(at uint64, p arch.Program, env arch.Env) (arch.Routine, e
 	if err := p.Check(&abi); err != nil {
 		return arch.Routine{}, err
 	}
-	c := compiler{assembler: assemble(nil, at), frame: planFrame(p, env), kernel: env.Kernel}
+	c := compiler{assembler: assemble(nil, at), frame: planFrame(p, env), env: env}
 	c.frame.open(&c.assembler)
 	for i, op := range p {
 		if !c.compile(op) {
@@ -107,7 +107,7 @@ func (c *compiler) compile(op arch.Op) bool {
 	case arch.OpClock:
 		c.emit(opMRS | sysCNTVCT | a)
 	case arch.OpThread:
-		if c.kernel {
+		if c.env.Kernel {
 			c.emit(opMRS | sysSPEL0 | a) // where Linux keeps the current task
 		} else {
 			c.emit(opMRS | sysTPIDREL0 | a)
@@ -118,7 +118,11 @@ func (c *compiler) compile(op arch.Op) bool {
 			c.move(x0+i, temp0+i)
 		}
 		c.constant(x8, uint64(op.Imm))
-		c.emit(svc0)
+		if call := func() { c.emit(svc0) }; c.env.NoRedZone {
+			call()
+		} else {
+			c.keepScalable(call)
+		}
 		c.move(temp0, x0)
 	case arch.OpCall:
 		c.move(x0, b)

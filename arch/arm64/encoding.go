@@ -85,7 +85,12 @@ const (
 	sysDAIF     = 0xb4220
 	sysFPSR     = 0xb4420
 	sysSPEL0    = 0x84100
+	sysFPMR     = 0xb4440
+	sysSVCR     = 0xb4240
 	sysPFR0     = 0x80400 // ID_AA64PFR0_EL1
+	sysPFR1     = 0x80420
+	sysPFR2     = 0x80440
+	sysSMFR0    = 0x804a0
 	sysCNTVCT   = 0xbe040
 	sysTPIDREL0 = 0xbd040
 )

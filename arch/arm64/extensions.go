@@ -6,12 +6,17 @@ import (
 	"golang.org/x/arch/arm64/arm64asm"
 )
 
+var (
+	classSVE = class{0x1e000000, 0x04000000}
+	classSME = class{0x9e000000, 0x80000000}
+)
+
 // extensions lists what arm64asm does not decode, although it does the same at
 // any address. The memory copy and set instructions (cpyp, cpym, cpye, …) are
 // left out on purpose: each three must stay together.
 var extensions = []class{
-	{0x1e000000, 0x04000000}, // SVE, whose adr does not read the PC
-	{0x9e000000, 0x80000000}, // SME
+	classSVE, // whose adr does not read the PC
+	classSME,
 	{0x0e000000, 0x0e000000}, // floating point and Advanced SIMD, which keep growing
 
 	{0x3f200c00, 0x38200000}, // ldadd, swp and the other atomics; ldapr

@@ -7,8 +7,8 @@ import (
 )
 
 // frame is what a routine saves, just below the frame of its invocation. The
-// stack pointer stays put from its first operation to its last, so that a
-// thread can be moved back to a label.
+// stack pointer moves only within an OpSyscall, so that a thread can be moved
+// back to a label.
 type frame struct {
 	// temp0 is the first of the consecutive registers that hold temporaries.
 	temp0 reg

@@ -17,10 +17,15 @@ const (
 // predicateRoom is how many vector lengths the sixteen predicates take.
 const predicateRoom = 2
 
+// feature sets d to the four bits of an ID register that start at low.
+func (a *assembler) feature(d reg, sys uint32, low int) {
+	a.emit(opMRS|sys|d, bitfield(opUBFM, d, d, low, low+3))
+}
+
 // findSVE makes d nonzero if there is SVE, and changes x16. Linux emulates the
 // instruction that asks, so the answer plus one is kept at cache unless that is zero.
 func (a *assembler) findSVE(d reg, cache uint64) {
-	ask := func() { a.emit(opMRS|sysPFR0|d, bitfield(opUBFM, d, d, 32, 35)) }
+	ask := func() { a.feature(d, sysPFR0, 32) }
 	page, near := adrp(x16, a.pc, cache)
 	if cache == 0 || !near {
 		ask()
@@ -42,10 +47,21 @@ func (a *assembler) pushVectors(sve reg) {
 		a.addImm(sp, sp, -32*16)
 		a.fixedVectors(opSTP)
 	})
-	a.skip(opCBZ|sve, func() {
-		a.emit(opAddVL|(-32&63)<<5, opAddVL|(-predicateRoom&63)<<5)
-		a.scalableVectors(opSTRZ, opSTRP)
-	})
+	a.skip(opCBZ|sve, a.pushScalable)
+}
+
+func (a *assembler) pushScalable() {
+	a.addLengths(-32 - predicateRoom)
+	a.scalableVectors(opSTRZ, opSTRP)
+}
+
+// addLengths adds n vector lengths to sp.
+func (a *assembler) addLengths(n int) {
+	for n != 0 {
+		step := max(-32, min(n, 31))
+		a.emit(opAddVL | uint32(step&63)<<5)
+		n -= step
+	}
 }
 
 // loadVectors restores what pushVectors saved, and leaves the stack as it is.

@@ -173,7 +173,7 @@ func (c *compiler) compile(op arch.Op) {
 	case arch.OpThread: // Linux keeps the current task in tp too
 		c.addImm(a, tp, 0)
 
-	case arch.OpSyscall:
+	case arch.OpSyscall: // qemu-user keeps the vector registers here; Linux would not
 		for i := range reg(4) {
 			c.addImm(a0+i, s2+i, 0)
 		}
