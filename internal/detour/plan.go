@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/flow"
+	"github.com/ktext/ktext/target"
 )
 
 // window is a run of instructions that are run from a stub, and the hooks on
@@ -176,6 +177,8 @@ func (p *planner) unfit(h *Hook, i int) error {
 		return errors.New("the instruction is itself a trap")
 	case p.pinned(i):
 		return errors.New("the unwinder reads this instruction")
+	case p.object.funcs[p.fn].Traits&target.GoAsm != 0 && arch.AmidScalable(p.object.engine.prober, p.insns, i, p.object.scan.Bytes):
+		return fmt.Errorf("a goroutine's stack has no room for the scalable vectors in use here; probe the function's entry: %w", errors.ErrUnsupported)
 	case h.handler() == nil && !redirects && !p.actions:
 		return fmt.Errorf("this target runs no actions of its own: %w", errors.ErrUnsupported)
 	case h.Flags&IfTaken != 0 && h.handler() != nil && (!p.handlers || h.hasPost()):
