@@ -10,6 +10,9 @@ import (
 	"github.com/ktext/ktext/patch"
 )
 
+// ErrStreaming refuses a call in a mode that ordinary functions cannot run in.
+var ErrStreaming = fmt.Errorf("the thread is in SME's streaming mode, where it cannot call a function; try again: %w", errors.ErrUnsupported)
+
 // FindSyscall returns the address of a system call instruction in text, which
 // is executable, so that a thread can borrow it.
 func FindSyscall(b arch.Prober, mem patch.Text, text []arch.Range) (uint64, error) {

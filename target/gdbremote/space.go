@@ -38,8 +38,8 @@ type space struct {
 	// What we keep in the program.
 	code, scratch                target.Region
 	pointerRoutine, clockRoutine arch.Range
-	syscall, theirs              uint64 // a system call instruction, and one in the program's own text
-	cpuErr                       error  // why the code that shares memory cannot run
+	syscall, theirs              arch.Range // code that makes a system call, and such an instruction in the program's own text
+	cpuErr                       error      // why the code that shares memory cannot run
 }
 
 var _ target.Breaker = (*space)(nil)

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/inject"
@@ -67,10 +68,12 @@ func (s *space) settle(loader uint64) (err error) {
 			return err
 		}
 	}
-	if s.syscall, err = inject.FindSyscall(p.backend, s, text); err != nil {
+	insn := p.abi.System.Insn
+	if s.theirs.Start, err = inject.FindSyscall(p.backend, s, text); err != nil {
 		return err
 	}
-	s.theirs = s.syscall
+	s.theirs.End = s.theirs.Start + uint64(len(insn))
+	s.syscall = s.theirs
 	if s.scratch, err = s.Alloc(target.Request{Use: target.Private, Size: scratchSize}); err != nil {
 		return err
 	}
@@ -79,8 +82,11 @@ func (s *space) settle(loader uint64) (err error) {
 	}
 	// The emulator write-protects a page that it runs, so the instruction with
 	// which we unprotect text needs a page of its own.
-	code := arch.Code{Addr: s.code.Start}
-	code.Bytes = append(code.Bytes, p.abi.System.Insn...)
+	code := arch.Code{Addr: s.code.Start, Bytes: slices.Clone(insn)}
+	if k, ok := p.backend.(arch.Keeper); ok {
+		code.Bytes = k.AppendKept(nil, insn)
+	}
+	ours := arch.Range{Start: code.Addr, End: code.End()}
 	if e, ok := p.backend.(arch.Emitter); ok {
 		if s.pointerRoutine, err = appendRoutine(e, &code, pointerProgram(p.abi)); err != nil {
 			return err
@@ -92,7 +98,7 @@ func (s *space) settle(loader uint64) (err error) {
 	if err := errors.Join(s.Write(code.Addr, code.Bytes), s.protect()); err != nil {
 		return err
 	}
-	s.syscall = code.Addr
+	s.syscall = ours
 	pid, err := p.thread.syscall(p.abi.System.Numbers.Getpid)
 	if s.pid = int(pid); err != nil {
 		return err
@@ -167,9 +173,11 @@ func (s *space) leave() {
 		return
 	}
 	// These calls also let in a signal of ours that is still on its way.
-	if insn := make([]byte, len(p.abi.System.Insn)); s.Read(s.theirs, insn) == nil && string(insn) == string(p.abi.System.Insn) {
+	_ = s.Free(s.scratch)
+	// Our code cannot free itself, and a bare instruction would end streaming mode.
+	insn := make([]byte, s.theirs.Len())
+	if s.Read(s.theirs.Start, insn) == nil && string(insn) == string(p.abi.System.Insn) && !p.thread.streaming() {
 		s.syscall = s.theirs
 		_ = s.Free(s.code) // at worst a page is left
 	}
-	_ = s.Free(s.scratch)
 }

@@ -152,14 +152,20 @@ func (t *thread) divert(end uint64, set func(*arch.Regs) error) (arch.Regs, erro
 // syscall makes a system call in the thread.
 func (t *thread) syscall(number uint64, args ...uint64) (uint64, error) {
 	abi, at := t.p.abi, t.p.space.syscall
-	regs, err := t.divert(at+uint64(len(abi.System.Insn)), func(r *arch.Regs) error {
-		inject.SetSyscall(abi, r, at, number, args...)
+	regs, err := t.divert(at.End, func(r *arch.Regs) error {
+		inject.SetSyscall(abi, r, at.Start, number, args...)
 		return nil
 	})
 	if err != nil {
 		return 0, err
 	}
 	return inject.SyscallResult(abi, &regs)
+}
+
+// streaming reports whether the thread is in the streaming mode of arm64's SME.
+func (t *thread) streaming() bool {
+	svcr, err := t.p.regs.Get(t.id, "SVCR")
+	return err == nil && svcr&1 != 0
 }
 
 // call runs a function. It restores every register that the stub has and that
@@ -170,6 +176,9 @@ func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
 	if err := errors.Join(p.space.protect(), p.client.Select(t.id)); err != nil {
 		return 0, err
 	}
+	if t.streaming() {
+		return 0, inject.ErrStreaming
+	}
 	get := func(n int) string {
 		digits, _ := p.client.Query(fmt.Sprintf("p%x", n)) // an error is no such register
 		return string(digits)
@@ -178,7 +187,7 @@ func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
 	for n := range saved {
 		saved[n] = get(n)
 	}
-	end := p.space.syscall
+	end := p.space.syscall.Start
 	regs, err := t.divert(end, func(r *arch.Regs) error { return inject.SetCall(p.backend, p.space, r, fn, end, args...) })
 	for n, digits := range saved {
 		if digits != "" && get(n) != digits {

@@ -33,7 +33,19 @@ const (
 	trapCode = 0x80 // int3 gives SI_KERNEL
 )
 
-var vectorSets = []uintptr{unix.NT_PRFPREG, unix.NT_X86_XSTATE}
+func (t *thread) wipedBySyscall() ([]vectors, error) { return nil, nil }
+
+// vectorsForCall empties the x87 stack, as a function expects (psABI, "Registers").
+func (t *thread) vectorsForCall() ([]vectors, error) {
+	const status, tags = 2, 4 // in the area of fxsave; a tag is set for each register in use
+	saved, err := t.getVectors(unix.NT_PRFPREG, unix.NT_X86_XSTATE)
+	if len(saved) == 0 || saved[0].data[tags] == 0 {
+		return saved, err
+	}
+	empty := vectors{saved[0].kind, slices.Clone(saved[0].data)}
+	clear(empty.data[status : tags+1])
+	return saved, t.putVectors(empty)
+}
 
 func (t *thread) pointer() (uint64, error) { return t.raw[rawFSBase], nil }
 

@@ -2,8 +2,11 @@ package process
 
 import (
 	"cmp"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktext/ktext/internal/inject"
 )
 
 const (
@@ -11,8 +14,27 @@ const (
 	trapCode = 1  // TRAP_BRKPT
 )
 
-// Setting NT_PRFPREG clears the upper bits of SVE's registers, so those follow.
-var vectorSets = []uintptr{unix.NT_PRFPREG, unix.NT_ARM_SVE}
+// wipedBySyscall returns the scalable registers, if they are in use. Setting
+// NT_ARM_SSVE enters streaming mode and setting NT_ARM_SVE leaves it, so this is
+// only the one that has the registers (Linux's sve.rst, "ptrace extensions").
+func (t *thread) wipedBySyscall() ([]vectors, error) {
+	const flags, regsSVE = 16, 1 // in struct user_sve_header
+	sets, err := t.getVectors(unix.NT_ARM_SSVE, unix.NT_ARM_SVE)
+	return slices.DeleteFunc(sets, func(set vectors) bool { return set.data[flags]&regsSVE == 0 }), err
+}
+
+func (t *thread) vectorsForCall() ([]vectors, error) {
+	scalable, err := t.wipedBySyscall()
+	if err != nil {
+		return nil, err
+	}
+	if len(scalable) > 0 && scalable[0].kind == unix.NT_ARM_SSVE {
+		return nil, inject.ErrStreaming
+	}
+	// Setting NT_PRFPREG clears the upper bits of SVE's registers, so those follow.
+	fixed, err := t.getVectors(unix.NT_PRFPREG)
+	return append(fixed, scalable...), err
+}
 
 func (t *thread) pointer() (uint64, error) {
 	var tpidr [1]uint64

@@ -16,7 +16,12 @@ const (
 	trapCode = 1 // TRAP_BRKPT
 )
 
-var vectorSets = []uintptr{unix.NT_PRFPREG, unix.NT_PPC_VMX, unix.NT_PPC_VSX}
+// Linux preserves them all (its syscall64-abi.rst, "Register preservation rules").
+func (t *thread) wipedBySyscall() ([]vectors, error) { return nil, nil }
+
+func (t *thread) vectorsForCall() ([]vectors, error) {
+	return t.getVectors(unix.NT_PRFPREG, unix.NT_PPC_VMX, unix.NT_PPC_VSX)
+}
 
 // The interrupt vectors of sc, which reports an error in CR0.SO, and of scv,
 // which negates it.

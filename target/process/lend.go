@@ -144,9 +144,13 @@ func (t *thread) divert(allow uint64, set func(r *arch.Regs, mask uint64) error,
 
 // syscall makes a system call in t, with the instruction at addr if need be.
 func (t *thread) syscall(addr, number uint64, args ...uint64) (uint64, error) {
+	wiped, err := t.wipedBySyscall()
+	if err != nil {
+		return 0, err
+	}
 	var regs arch.Regs
 	clean := func() {}
-	err := t.divert(faultSignals&^signalBit(unix.SIGTRAP), func(r *arch.Regs, mask uint64) error {
+	err = t.divert(faultSignals&^signalBit(unix.SIGTRAP), func(r *arch.Regs, mask uint64) error {
 		if at, undo := t.space.plant(t.lifeline(mask, false)); undo != nil {
 			addr, clean = at, undo
 		}
@@ -158,7 +162,8 @@ func (t *thread) syscall(addr, number uint64, args ...uint64) (uint64, error) {
 		}
 		return t.Regs(&regs)
 	})
-	if clean(); err != nil {
+	clean()
+	if err = cmp.Or(err, t.putVectors(wiped...)); err != nil {
 		return 0, err
 	}
 	return inject.SyscallResult(t.p.abi, &regs)
@@ -179,7 +184,7 @@ func (t *thread) toSyscallStop() error {
 // call runs a function. It returns to a lifeline, or for want of one, to address
 // zero, where it faults.
 func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
-	restore, err := t.saveVectors()
+	saved, err := t.vectorsForCall()
 	if err != nil {
 		return 0, err
 	}
@@ -218,32 +223,7 @@ func (t *thread) call(fn arch.Callee, args []uint64) (uint64, error) {
 		}
 	})
 	clean()
-	return result, errors.Join(err, restore())
-}
-
-// saveVectors returns a function that restores the registers which
-// NT_PRSTATUS leaves out.
-func (t *thread) saveVectors() (restore func() error, err error) {
-	saved := make([][]byte, len(vectorSets))
-	for i, kind := range vectorSets {
-		buf := make([]byte, 64<<10)
-		if n, err := regset(unix.PTRACE_GETREGSET, t.tid, kind, buf); err == nil {
-			saved[i] = buf[:n]
-		} else if errors.Is(err, target.ErrGone) {
-			return nil, err
-		} // otherwise this CPU does not have them
-	}
-	return func() error {
-		for i, buf := range saved {
-			if len(buf) == 0 {
-				continue
-			}
-			if _, err := regset(unix.PTRACE_SETREGSET, t.tid, vectorSets[i], buf); err != nil {
-				return fmt.Errorf("restore vector registers: %w", err)
-			}
-		}
-		return nil
-	}, nil
+	return result, errors.Join(err, t.putVectors(saved...))
 }
 
 func (t *thread) Step() (done bool, err error) {

@@ -38,6 +38,14 @@ __attribute__((noipa)) long mix(long a, long b) {
 	volatile double x = a;
 	return (long)(x * 1.5) + b;
 }
+#ifdef __x86_64__
+// Needs the whole x87 stack, and returns 8.
+__attribute__((noipa)) long eight(void) {
+	long n;
+	__asm__ volatile(".rept 8; fld1; .endr; .rept 7; faddp; .endr; fistpq %0" : "=m"(n));
+	return n;
+}
+#endif
 __attribute__((noipa)) long crash(void) { return *(volatile long *)8; }
 __attribute__((noipa)) pthread_t me(void) { return pthread_self(); }
 
@@ -179,6 +187,14 @@ int main(int argc, char **argv) {
 		quit = 1;
 		each(i, n) pthread_join(t[i], 0);
 		say("done\n");
+#ifdef __x86_64__
+	} else if (mode("x87")) { // waits for input with a value on that stack
+		__asm__ volatile("fld1");
+		say("ready\n");
+		await_input();
+		__asm__ volatile("fistpq %0" : "=m"(n));
+		check(n == 1);
+#endif
 	} else if (mode("busy")) {
 		say("ready\n");
 		spin(0);
