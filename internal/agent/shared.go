@@ -43,11 +43,12 @@ type shared struct {
 
 // member is a space that the agent serves.
 type member struct {
-	space   target.Space
-	salt    uint64
-	chunks  []*chunk
-	threads map[int]*thread // by ID
-	twins   map[uint64][]*thread
+	space    target.Space
+	salt     uint64
+	chunks   []*chunk
+	threads  map[int]*thread // by ID
+	twins    map[uint64][]*thread
+	admitted int // how many strangers it has had
 }
 
 func startShared(s target.Space, c Config) (Agent, error) {
@@ -88,7 +89,7 @@ func startShared(s target.Space, c Config) (Agent, error) {
 // report its threads cannot be given more when they come.
 func (a *shared) firstChunk(threads int) int {
 	if !a.Caps.Follows {
-		return threads + 256
+		return threads + strangerBlocks
 	}
 	return threads + 3
 }

@@ -39,6 +39,7 @@ type thread struct {
 	id    uint64 // salted
 	key   uint64 // its thread pointer, when last seen
 	block *block // nil if there was no memory for one
+	ended bool   // a sweep has found it gone
 }
 
 // grow gives a space n more blocks.
@@ -134,9 +135,8 @@ func (a *shared) answerAsk(id uint64) {
 				return
 			}
 		}
-		// The bound is against a target that makes IDs up.
-		if !a.Caps.Follows && len(m.threads) < 1<<16 {
-			a.admit(m, int(uint32(id)), id)
+		if !a.Caps.Follows {
+			a.admitStranger(m, id)
 		}
 	}
 }

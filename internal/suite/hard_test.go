@@ -76,6 +76,19 @@ func TestThousandsOfThreadsAndFrames(t *testing.T) {
 	}
 }
 
+func TestAStubsThreadsMayComeAndGoForEver(t *testing.T) {
+	if inGuest() {
+		t.Skip("a guest has no emulator")
+	}
+	m := machine{testenv.PPC64}
+	for _, tier := range []tier{actionTier, graphTier} {
+		r := m.launch(t, "hard", "threads_on_fresh_stacks")
+		w := tier.watch(r, m.subjects(t, "hard"))
+		r.finish()
+		w.check()
+	}
+}
+
 // The program is let go, runs on correctly, and the target says why.
 func TestWhatAStubCannotDo(t *testing.T) {
 	if inGuest() {

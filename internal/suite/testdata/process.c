@@ -28,6 +28,19 @@ CASE(threads, short_threads) {
 	EXPECT(p_leaf, 16 * rounds, 16 * rounds);
 }
 
+// No two have the same thread pointer.
+CASE(alone, threads_on_fresh_stacks) {
+	enum { THREADS = 1200, STACK = 256 << 10 };
+	char *stacks = malloc((long)THREADS * STACK);
+	for (long i = 0; i < THREADS; i++) {
+		pthread_attr_t attr;
+		pthread_t thread;
+		CHECK(!pthread_attr_init(&attr) && !pthread_attr_setstack(&attr, stacks + i * STACK, STACK));
+		CHECK(!pthread_create(&thread, &attr, calls_leaf, (void *)2) && !pthread_join(thread, NULL));
+	}
+	EXPECT(p_leaf, 2 * THREADS, 2 * THREADS);
+}
+
 CASE(alone, thousands) { setenv("MANY", "2000", 1); }
 
 static pthread_barrier_t everyone;
