@@ -135,7 +135,8 @@ func (p *tracer) seizeNew(s *space, tids []int) (found bool, err error) {
 			switch status := procfs.ReadStatus(tid); {
 			case status.IsZombie(), errno == unix.ESRCH, status.Number("TracerPid") == unix.Gettid():
 				continue // in the last case a thread of ours made it, and will say so
-			case slices.Contains(p.former, status.Number("TracerPid")):
+			// Our thread of an earlier try may have had it, and ended just now.
+			case slices.Contains(p.former, status.Number("TracerPid")), len(p.former) > 0 && status.Number("TracerPid") == 0:
 				return found, errOvertaken
 			case status.Number("TracerPid") != 0:
 				return found, fmt.Errorf("process %d is already traced by %d; detach that first: %w", p.pid, status.Number("TracerPid"), errno)
@@ -152,10 +153,10 @@ func (p *tracer) seizeNew(s *space, tids []int) (found bool, err error) {
 	return found, nil
 }
 
-// seize may block. It tries twice: a leader that an exec is replacing refuses
-// as if we lacked permission.
+// seize may block. It tries again, since a leader that an exec is replacing
+// refuses as if we lacked permission.
 func seize(tid int, options uintptr) (errno unix.Errno) {
-	for range 2 {
+	for range 16 {
 		if _, _, errno = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, options, 0, 0); errno != unix.EPERM {
 			break
 		}
