@@ -17,7 +17,7 @@ const (
 	// stubAlign keeps a short stub within one fetch block.
 	stubAlign = 16
 	// An arena holds at least a few routines, and usually some hundred stubs.
-	leastArena = 8 << 10
+	leastArena = 16 << 10
 	usualArena = 64 << 10
 	// flushAt is how much code is written at a time, from a buffer that is reused.
 	flushAt = 128 << 10
