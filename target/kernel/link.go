@@ -31,7 +31,7 @@ type link struct {
 	err         error
 	breaks      map[uint64]int
 	view        view
-	// known is memory that has been read since the guest stopped.
+	// known is memory that has been read since the guest stopped, in order of address.
 	known []arch.Code
 	// ran is how long the guest had run when it was resumed.
 	ran     time.Duration

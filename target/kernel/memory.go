@@ -3,6 +3,7 @@ package kernel
 import (
 	"bytes"
 	"slices"
+	"sort"
 
 	"github.com/ktext/ktext/arch"
 )
@@ -13,19 +14,22 @@ import (
 // long reads are kept until it runs, and only what differs from them is written.
 const (
 	// leastKept is the shortest read that is kept.
-	leastKept = 256 << 10
+	leastKept = 1 << 10
 	// writeGap is how many bytes cost QEMU about as much as one more request.
 	writeGap = 160
 )
 
 // kept returns the bytes that are known to be at addr, or nil.
 func (l *link) kept(addr uint64, n int) []byte {
-	for _, run := range l.known {
-		if p := run.At(addr, n); p != nil {
-			return p
-		}
+	if i := l.keptAfter(addr); i < len(l.known) {
+		return l.known[i].At(addr, n)
 	}
 	return nil
+}
+
+// keptAfter returns the index of the first kept read that ends after addr.
+func (l *link) keptAfter(addr uint64) int {
+	return sort.Search(len(l.known), func(i int) bool { return l.known[i].End() > addr })
 }
 
 func (l *link) read(addr uint64, p []byte) error {
@@ -34,9 +38,9 @@ func (l *link) read(addr uint64, p []byte) error {
 		return nil
 	}
 	err := l.client.Read(addr, p)
-	if err == nil && len(p) >= leastKept {
+	if err == nil && len(p) >= leastKept && isKernel(addr) { // A program's differs from CPU to CPU.
 		l.forget(addr, len(p))
-		l.known = append(l.known, arch.Code{Addr: addr, Bytes: bytes.Clone(p)})
+		l.known = slices.Insert(l.known, l.keptAfter(addr), arch.Code{Addr: addr, Bytes: bytes.Clone(p)})
 	}
 	return err
 }
@@ -56,7 +60,12 @@ func (l *link) write(addr uint64, p []byte) error {
 
 // forget drops the kept reads that overlap some bytes.
 func (l *link) forget(addr uint64, n int) {
-	l.known = slices.DeleteFunc(l.known, func(run arch.Code) bool { return run.Addr < addr+uint64(n) && addr < run.End() })
+	from := l.keptAfter(addr)
+	to := from
+	for to < len(l.known) && l.known[to].Addr < addr+uint64(n) {
+		to++
+	}
+	l.known = slices.Delete(l.known, from, to)
 }
 
 // differences returns the parts of code in which it differs from old. Those
