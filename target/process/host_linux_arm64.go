@@ -18,9 +18,9 @@ const (
 // NT_ARM_SSVE enters streaming mode and setting NT_ARM_SVE leaves it, so this is
 // only the one that has the registers (Linux's sve.rst, "ptrace extensions").
 func (t *thread) wipedBySyscall() ([]vectors, error) {
-	const flags, regsSVE = 16, 1 // in struct user_sve_header
+	const flags, regsSVE = 12, 1 // in struct user_sve_header
 	sets, err := t.getVectors(unix.NT_ARM_SSVE, unix.NT_ARM_SVE)
-	return slices.DeleteFunc(sets, func(set vectors) bool { return set.data[flags]&regsSVE == 0 }), err
+	return slices.DeleteFunc(sets, func(set vectors) bool { return len(set.data) <= flags || set.data[flags]&regsSVE == 0 }), err
 }
 
 func (t *thread) vectorsForCall() ([]vectors, error) {

@@ -64,7 +64,7 @@ int main(int argc, char **argv) {
 		return 0;
 	}
 	for (unsigned i = 0; i < sizeof in.z; i++)
-		in.z[i] = in.p[i % sizeof in.p] = 1 + i % 251;
+		in.z[i] = in.p[i % sizeof in.p] = 2 + i % 251;
 	in.mode = streaming, in.fpsr = 0x11, in.ffr[0] = ffr ? 0x1f : 0;
 	signal(SIGUSR1, end_loop);
 	pthread_t fresh; // has met no probe, not even the one in the loader
