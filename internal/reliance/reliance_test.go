@@ -40,7 +40,7 @@ func TestCallersOfGCC(t *testing.T) {
 				for i, fn := range code.text.Funcs {
 					funcs[fn.Name] = i
 				}
-				for _, name := range []string{"kept_in_a_loop", "kept_for_a_float", "kept_through_a_call", "kept_through_a_jump", "opaque"} {
+				for _, name := range []string{"kept_in_a_loop", "kept_for_a_float", "kept_through_a_call", "kept_through_a_jump", "kept_past_a_division", "opaque"} {
 					relied := flag == "-fipa-ra" && strings.HasPrefix(name, "kept")
 					if err := code.Check(funcs[name], code, funcs["noisy"]); (err != nil) != relied {
 						t.Errorf("%s: %v", name, err)

@@ -13,7 +13,12 @@ import (
 // argument looks just like one that leaves it for its caller.
 type registers uint64
 
-const all = ^registers(0)
+const (
+	all     = ^registers(0)
+	vectors = all &^ (1<<32 - 1)
+
+	rax, rcx, rdx, rsi, rdi, r11 registers = 1 << 0, 1 << 1, 1 << 2, 1 << 3, 1 << 4, 1 << 11
+)
 
 // use is the registers that an instruction surely reads, and those it may write.
 type use struct{ reads, writes registers }
@@ -27,9 +32,11 @@ type syntax struct {
 	// resultLast is set if the destination is the last operand and not the first.
 	resultLast bool
 	// These match instructions that have no destination; that also read theirs;
-	// that may write every register they name; that may write unnamed ones too;
-	// and that read some operand only for the form.
-	noResult, updates, writesAll, implicit, blind *regexp.Regexp
+	// that may write every register they name; and that read some operand only
+	// for the form.
+	noResult, updates, writesAll, blind *regexp.Regexp
+	// implicit gives the registers that instructions may write without naming them.
+	implicit map[*regexp.Regexp]registers
 }
 
 var (
@@ -65,8 +72,18 @@ var syntaxes = map[elf.Machine]*syntax{
 		noResult:   re(`^(cmp[bwlq]?|test[bwlq]?|bt[wlq]?|push[wq]?|v?u?comis[sd]|v?ptest|callq?|jmpq?) `),
 		updates:    re(`^(add|sub|and|or|xor|inc|dec|neg|not|sh[lr]|sar|ro[lr]|p(add|sub|and|or|xor)|mul[sp]|div[sp])`),
 		writesAll:  re(`^(lock )?(xchg|xadd|mulx)|gather`),
-		implicit:   re(`^(lock )?(i?div[bwlq]? |mul[bwlq]? |imul[bwlq]? [^,]*(\(.*\))?$|c[lqw]t[dloq]|cbtw|cmpxchg|rd|cpuid|xgetbv|xbegin|[fx]+rstor|sys|int|rep|loop|lahf|xlat|v?pcmp.str|(movs|stos|lods|scas|cmps)[bwlq]? .*%[de]s:)`),
-		blind:      re(`nop|^push|^v(cvt|sqrt|round|rcp|rsqrt|pternlog|movs[sd]|movhlps)|^(or|and)[lq]? \$(-0x1|0x0|0xf{8,}),`),
+		implicit: map[*regexp.Regexp]registers{
+			re(`^(i?div[bwlq]? |mul[bwlq]? |imul[bwlq]? [^,]*(\(.*\))?$|(lock )?cmpxchg(8|16)b|xgetbv|rdtsc$|rdp)`): rax | rdx,
+			re(`^(cbtw|cwtl|cltq|(lock )?cmpxchg|lahf|xlat|xbegin)`):                                                rax,
+			re(`^(cwtd|cltd|cqto)`): rdx,
+			re(`^(rep\w* (movs|stos|lods|scas|cmps)|loop|v?pcmp.stri)`): rcx,
+			re(`\b(movs|cmps|lods)[bwlq]? .*%ds:`):                      rsi,
+			re(`\b(movs|cmps|stos|scas)[bwlq]? .*%es:`):                 rdi,
+			re(`^(cpuid|rdtscp)`):                                       rax | rcx | rdx,
+			re(`^syscall`):                                              rax | rcx | r11,
+			re(`^[fx]+rstor|^vzeroall`):                                 vectors,
+		},
+		blind: re(`nop|^push|^v(cvt|sqrt|round|rcp|rsqrt|pternlog|movs[sd]|movhlps)|^(or|and)[lq]? \$(-0x1|0x0|0xf{8,}),`),
 	},
 	elf.EM_AARCH64: {
 		register: re(`\b([wxbhsdqv])(\d+)\b`),
@@ -79,7 +96,7 @@ var syntaxes = map[elf.Machine]*syntax{
 		noResult:  re(`^(st(u?r|n?p|lr)[bh]?|f?c?cmpe?|c?cmn|tst|[ct]bn?z|bl?r|prfm|msr|dc|ic) `),
 		updates:   never,
 		writesAll: re(`^ld(n|x|ax)?p|\]!|\], `),
-		implicit:  re(`^(svc|ld[1-4])`),
+		implicit:  map[*regexp.Regexp]registers{re(`^ld[1-4]`): vectors},
 		blind:     never,
 	},
 }
@@ -103,7 +120,7 @@ func (s *syntax) in(operands ...string) (set registers) {
 }
 
 func (s *syntax) use(asm string) (u use) {
-	if strings.HasPrefix(asm, ".") || strings.HasPrefix(asm, "(") || s.implicit.MatchString(asm) {
+	if strings.HasPrefix(asm, ".") || strings.HasPrefix(asm, "(") {
 		return use{writes: all}
 	}
 	_, rest, _ := strings.Cut(asm, " ")
@@ -122,10 +139,14 @@ func (s *syntax) use(asm string) (u use) {
 		}
 	}
 	if s.writesAll.MatchString(asm) {
-		return use{writes: s.in(operands...)}
-	}
-	if !s.blind.MatchString(asm) {
+		u.writes = s.in(operands...)
+	} else if !s.blind.MatchString(asm) {
 		u.reads = s.in(sources...)
+	}
+	for pattern, set := range s.implicit {
+		if pattern.MatchString(asm) {
+			u.writes |= set
+		}
 	}
 	return u
 }

@@ -11,6 +11,7 @@ APART long kept_in_a_loop(long n) { return n * 3 + sink; }
 APART long kept_for_a_float(long n) { return n * 5 + sink; }
 APART long kept_through_a_call(long n) { return n * 7 + sink; }
 APART long kept_through_a_jump(long n) { return n * 9 + sink; }
+APART long kept_past_a_division(long n) { return sink / (n + 1); }
 __attribute__((noipa)) long opaque(long n) { return n * 11 + sink; }
 
 APART long calls(long n) { return kept_through_a_call(n) + 1; }
@@ -23,6 +24,7 @@ APART long jumps(long n) { return kept_through_a_jump(n + 1); }
 LOOP(one, kept_in_a_loop, long, sink)
 LOOP(three, calls, long, sink)
 LOOP(four, jumps, long, sink)
+LOOP(six, kept_past_a_division, long, sink)
 LOOP(five, opaque, long, sink)
 
 __attribute__((noipa)) void two(double a, double b, double c, double d) {
