@@ -11,6 +11,8 @@ import (
 const (
 	strangerBlocks = 512
 	sweepEvery     = 64 // admissions
+	// quarantine is for how many sweeps a block waits, if others are free.
+	quarantine = 4
 	// maxStrangers is against a target that makes IDs up.
 	maxStrangers = 1 << 16
 )
@@ -30,15 +32,19 @@ func (a *shared) sweep(m *member) {
 	// Only an emulator on this machine shares memory, and its threads are the program's.
 	alive := procfs.Tasks(m.space.PID())
 	slices.Sort(alive)
+	wait := quarantine
+	if len(m.threads) >= strangerBlocks-sweepEvery {
+		wait = 1
+	}
 	for _, t := range m.threads {
 		switch _, found := slices.BinarySearch(alive, t.TID); {
-		case !found && t.ended:
+		case !found && t.missing >= wait && (t.block == nil || t.block.mailbox(0).load(mailInUse) == 0):
 			a.release(m, t)
 		case !found:
-			t.ended = true
+			t.missing++
 			t.setTwin(1)
-		case t.ended: // a listing may miss a thread while others end
-			t.ended = false
+		case t.missing > 0: // a listing may miss a thread while others end
+			t.missing = 0
 			t.setTwin(0)
 		}
 	}

@@ -35,11 +35,11 @@ type block struct {
 
 type thread struct {
 	ThreadID
-	space target.Space
-	id    uint64 // salted
-	key   uint64 // its thread pointer, when last seen
-	block *block // nil if there was no memory for one
-	ended bool   // a sweep has found it gone
+	space   target.Space
+	id      uint64 // salted
+	key     uint64 // its thread pointer, when last seen
+	block   *block // nil if there was no memory for one
+	missing int    // how many sweeps have found it gone
 }
 
 // grow gives a space n more blocks.
