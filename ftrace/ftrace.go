@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/internal/detour"
@@ -50,21 +49,16 @@ func (f *Ftrace) locked(work func() error) error {
 	return work()
 }
 
-// do is locked for work that needs f to be up. It tries again while a signal
-// handler has a thread waiting inside a site.
+// do is locked for work that needs f to be up.
 func (f *Ftrace) do(work func() error) error {
-	for nap := 100 * time.Microsecond; ; nap *= 2 {
-		err := f.locked(func() error {
+	return detour.Retry(func() error {
+		return f.locked(func() error {
 			if f.down != nil {
 				return f.down
 			}
 			return work()
 		})
-		if !errors.Is(err, detour.ErrOccupied) || nap > time.Second {
-			return err
-		}
-		time.Sleep(nap)
-	}
+	})
 }
 
 // Record is a place where ops can be attached.

@@ -95,7 +95,7 @@ func (s *Session) Register(points ...Point) error {
 	if len(points) == 0 {
 		return invalid("no probes to register")
 	}
-	return s.target.Stop(func(spaces []target.Space) error {
+	return s.change(func(spaces []target.Space) error {
 		modules, err := s.modules(spaces)
 		if err != nil {
 			return err
@@ -122,6 +122,11 @@ func (s *Session) Register(points ...Point) error {
 		s.points = append(s.points, batch...)
 		return nil
 	})
+}
+
+// change runs f in a stop of the target, and in later ones while a thread is in its way.
+func (s *Session) change(f func([]target.Space) error) error {
+	return detour.Retry(func() error { return s.target.Stop(f) })
 }
 
 // tryIdle refuses now the points that could not be armed later.
@@ -232,7 +237,7 @@ func (s *Session) Enable(p Point) error { return s.setDisabled(p.state(), false)
 func (s *Session) Disable(p Point) error { return s.setDisabled(p.state(), true) }
 
 func (s *Session) setDisabled(p *point, disabled bool) error {
-	return s.target.Stop(func(spaces []target.Space) error {
+	return s.change(func(spaces []target.Space) error {
 		if p.session != s {
 			return invalid("the probe is not registered")
 		}
@@ -249,14 +254,14 @@ func (s *Session) setDisabled(p *point, disabled bool) error {
 
 // SetArmed arms or disarms all points at once. Each stays enabled or disabled.
 func (s *Session) SetArmed(on bool) error {
-	return s.engine.Do(func() error { return s.set(s.points, &s.disarmed, !on) })
+	return s.change(func([]target.Space) error { return s.set(s.points, &s.disarmed, !on) })
 }
 
 // SetOptimization with false turns every jump into a trap, in a target that
 // has traps, and with true turns them back. It changes nothing if a trap would
 // leave no room for the jump of a tracer that may not use one.
 func (s *Session) SetOptimization(on bool) error {
-	return s.engine.Do(func() error { return s.set(s.points, &s.unoptimized, !on) })
+	return s.change(func([]target.Space) error { return s.set(s.points, &s.unoptimized, !on) })
 }
 
 // Flush returns once every hit so far has been given to its [Probe.Record].

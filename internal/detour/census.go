@@ -1,7 +1,13 @@
 package detour
 
 import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/ktext/ktext/arch"
 )
@@ -60,6 +66,36 @@ func (s *space) takeCensus() *census {
 	return c
 }
 
+// mayResumeIn lists every address in some ranges at which a thread may go on, and
+// perhaps others.
+func (c *census) mayResumeIn(ranges []arch.Range) iter.Seq[uint64] {
+	if c.complete {
+		return maps.Keys(c.resume)
+	}
+	return func(yield func(uint64) bool) {
+		for _, r := range ranges {
+			for addr := r.Start; addr < r.End; addr++ {
+				if !yield(addr) {
+					return
+				}
+			}
+		}
+	}
+}
+
+var errOccupied = fmt.Errorf("a thread's stack says that it may go on among those bytes: %w", syscall.EAGAIN)
+
+// Retry calls change, and again for a second or two while a thread is in its way,
+// as one is whose signal handler has yet to return.
+func Retry(change func() error) error {
+	for nap := 100 * time.Microsecond; ; nap *= 2 {
+		if err := change(); !errors.Is(err, errOccupied) || nap > time.Second {
+			return err
+		}
+		time.Sleep(nap)
+	}
+}
+
 // bounds returns a range that holds all the code we know.
 func (s *space) bounds() arch.Range {
 	r := arch.Range{Start: ^uint64(0)}
@@ -82,6 +118,7 @@ func (o *object) awaited(fn int32, addr uint64) bool {
 		}
 		// Nothing can wait at an address that is hidden already.
 		if l.stubs == nil || !slices.ContainsFunc(l.stubs[fn], func(st *stub) bool { return st.Start < addr && addr < st.End }) {
+			o.engine.planner.occupied = o.engine.planner.occupied || c.complete
 			return true
 		}
 	}

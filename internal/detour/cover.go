@@ -2,6 +2,7 @@ package detour
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/ktext/ktext/arch"
 )
@@ -43,6 +44,9 @@ func (p *planner) cover() {
 func (p *planner) noRoom() error {
 	if p.object.scan.Opaque(int(p.fn)) {
 		return errOpaque
+	}
+	if p.occupied {
+		return fmt.Errorf("no jump fits for now, since %w", errOccupied)
 	}
 	return errTight
 }

@@ -48,6 +48,9 @@ type planner struct {
 	// displaced collects the hooks that stood, and were then refused.
 	displaced []*Hook
 
+	// occupied is set if a thread has kept a jump from some bytes of this function.
+	occupied bool
+
 	object  *object
 	fn      int32
 	insns   []arch.Insn
@@ -73,7 +76,7 @@ func (p *planner) plan(o *object, fn int32) {
 		p.hold(o, &own.windows[i], false)
 	}
 	own.hooks = slices.DeleteFunc(own.hooks, func(h *Hook) bool { return !h.live.Load() })
-	p.object, p.fn, p.windows = o, fn, p.windows[:0]
+	p.object, p.fn, p.windows, p.occupied = o, fn, p.windows[:0], false
 	if len(own.hooks) > 0 && !own.lifted {
 		p.insns = o.scan.Insns(p.insns[:0], int(fn))
 		p.findSpots(own)

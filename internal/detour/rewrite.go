@@ -4,15 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/ktext/ktext/arch"
 	"github.com/ktext/ktext/patch"
 	"github.com/ktext/ktext/target"
 )
-
-// ErrOccupied is why [Engine.Rewrite] may fail now and work later.
-var ErrOccupied = fmt.Errorf("%w: an interrupted thread is waiting inside a call site", syscall.EAGAIN)
 
 // Rewrite lets f change the windows of some call sites of a module, as if no hook
 // were there. They are loaded addresses, in order. Hooks then stand on what f left.
@@ -62,10 +58,10 @@ func (l *loaded) clearSites(windows []arch.Range) error {
 	if l.space.engine.caps.Kernel {
 		return nil // it has made its sites safe to change while tasks are inside
 	}
-	for addr := range l.space.takeCensus().resume {
+	for addr := range l.space.takeCensus().mayResumeIn(windows) {
 		// Behind anything but nops, the site is ready for its call already.
 		if l.rewind(windows, addr, arch.Nop) != addr {
-			return fmt.Errorf("%w, at %#x", ErrOccupied, addr)
+			return fmt.Errorf("cannot change the site around %#x: %w", addr, errOccupied)
 		}
 	}
 	return l.moveThreads(func(pc uint64) uint64 { return l.rewind(windows, pc, 0) })

@@ -191,6 +191,9 @@ func (d *driver) switchCallback() (err error) {
 	_, err = d.ops.Register(ftrace.Ops{Filter: []string{d.program.Prefix + "mix"}, Func: func(c *ftrace.Call) {
 		d.checkArgs(c.Arg(0), c.Arg(1))
 	}})
+	if errors.Is(err, syscall.EAGAIN) {
+		return nil // a word on a stack may look like a waiting thread for ever
+	}
 	return err
 }
 
